@@ -1,0 +1,17 @@
+// Raises the flag if the offsets decrease or leave the list, and writes nothing else.
+#include "offsets.cuh"
+
+struct CheckOffsetsArgs {
+  u32* flag;
+  Offsets offsets;
+};
+
+__global__ void __launch_bounds__(kThreads)
+    check_offsets(const __grid_constant__ CheckOffsetsArgs args) {
+  const Offsets& offsets = args.offsets;
+  const u64 entry = u64(blockIdx.x) * kThreads + threadIdx.x;
+  if (entry > offsets.segment_count) return;
+  // A negative offset reads as a huge one.
+  const Segment raw = offsets.read(entry, smaller(entry + 1, offsets.segment_count));
+  if (raw.begin > raw.end || raw.end > offsets.position_count) raise_flag(args.flag);
+}

@@ -1,0 +1,92 @@
+// Integer types, block geometry and typed access to byte addresses.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+struct alignas(16) u128 {
+  u64 low, high;
+};
+
+constexpr int kWarpSize = 32;
+constexpr int kThreads = 256;
+constexpr int kWarps = kThreads / kWarpSize;
+constexpr u32 kAllLanes = 0xffffffffu;
+
+#define DEVICE __device__ __forceinline__
+
+template <int Bytes> struct WordOfSize;
+template <> struct WordOfSize<1> { using Type = u8; };
+template <> struct WordOfSize<2> { using Type = u16; };
+template <> struct WordOfSize<4> { using Type = u32; };
+template <> struct WordOfSize<8> { using Type = u64; };
+template <> struct WordOfSize<16> { using Type = u128; };
+template <int Bytes> using WordOf = typename WordOfSize<Bytes>::Type;
+
+template <class T> DEVICE T smaller(T a, T b) { return a < b ? a : b; }
+template <class T> DEVICE T larger(T a, T b) { return a < b ? b : a; }
+
+DEVICE u32 lane_id() { return threadIdx.x % kWarpSize; }
+DEVICE u32 warp_id() { return threadIdx.x / kWarpSize; }
+DEVICE u32 lanes_below() { return (1u << lane_id()) - 1; }
+
+template <class To, class From> DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T> DEVICE T load(const char* address) {
+  return *reinterpret_cast<const T*>(address);
+}
+
+template <class T> DEVICE void store(char* address, T value) {
+  *reinterpret_cast<T*>(address) = value;
+}
+
+// Arithmetic needs whole items even from a view that starts in the middle of one.
+// The host picks 16-byte words only where they are aligned.
+template <class Word> DEVICE Word load_anywhere(const char* address) {
+  if constexpr (sizeof(Word) > 1 && sizeof(Word) < 16) {
+    if (reinterpret_cast<u64>(address) % sizeof(Word) != 0) {
+      Word word = 0;
+#pragma unroll 1
+      for (u32 i = 0; i < sizeof(Word); ++i) word |= Word(load<u8>(address + i)) << 8 * i;
+      return word;
+    }
+  }
+  return load<Word>(address);
+}
+
+template <class Word> DEVICE void store_anywhere(char* address, Word word) {
+  if constexpr (sizeof(Word) > 1 && sizeof(Word) < 16) {
+    if (reinterpret_cast<u64>(address) % sizeof(Word) != 0) {
+#pragma unroll 1
+      for (u32 i = 0; i < sizeof(Word); ++i) store(address + i, u8(word >> 8 * i));
+      return;
+    }
+  }
+  store(address, word);
+}
+
+// An array in global memory or, where `data` is null, a scalar held in the arguments.
+// A scalar therefore needs no upload, which could wait and could not be captured.
+struct Source {
+  const char* data;
+  u64 low, high;  // the scalar, repeated to fill 16 bytes
+
+  template <class Word> DEVICE Word read(i64 offset) const {
+    if (data) return load<Word>(data + offset);
+    if constexpr (sizeof(Word) == 16) {
+      return {low, high};
+    } else {
+      return Word((offset & 8 ? high : low) >> 8 * (offset & 7));
+    }
+  }
+};

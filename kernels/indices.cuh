@@ -1,0 +1,84 @@
+// Reading indices of any integer dtype, and turning them into places.
+#pragma once
+#include "common.cuh"
+
+constexpr int kMaxComponents = 16;
+
+// Tells the host that a check failed. Every writer stores the same value, so order is moot.
+DEVICE void raise_flag(u32* flag) { *static_cast<volatile u32*>(flag) = 1; }
+
+// The dtype is an argument, not a template parameter: the branch on it is the same in every
+// thread, and eight times the kernels would be eight times the compiling.
+struct Integers {
+  const char* data;  // null for a scalar
+  u64 scalar;
+  i64 item_size;
+  u64 sign_bit;  // 0 for unsigned dtypes
+
+  // Values come back extended to 64 bits.
+  template <class Offset, int N>
+  DEVICE void read(const Offset (&offsets)[N], const bool (&live)[N], i64 shift,
+                   u64 (&values)[N]) const {
+    if (!data) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = scalar;
+    } else if (item_size == 8) {
+      read_as<u64>(offsets, live, shift, values);
+    } else if (item_size == 4) {
+      read_as<u32>(offsets, live, shift, values);
+    } else if (item_size == 2) {
+      read_as<u16>(offsets, live, shift, values);
+    } else {
+      read_as<u8>(offsets, live, shift, values);
+    }
+  }
+
+  DEVICE bool is_negative(u64 value) const { return sign_bit && i64(value) < 0; }
+
+  template <class Word, class Offset, int N>
+  DEVICE void read_as(const Offset (&offsets)[N], const bool (&live)[N], i64 shift,
+                      u64 (&values)[N]) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = live[i] ? load<Word>(data + shift + offsets[i]) : 0;
+    if constexpr (sizeof(Word) < 8) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values[i] = (values[i] ^ sign_bit) - sign_bit;
+    }
+  }
+};
+
+struct Indices {
+  struct Component {
+    u64 size;    // of the axis that it indexes
+    i64 stride;  // what one step along that axis adds to the place
+  };
+  Integers integers;
+  u32* flag;  // raised on an index out of range; may be null
+  i64 wraps;  // whether negative indices count from the end
+  i64 component_count;
+  i64 component_step;  // bytes from one component of an index to the next
+  Component components[kMaxComponents];
+
+  // Adds to each live place what its index contributes. Clears `live` where it is out of range.
+  template <class Offset, int N>
+  DEVICE void resolve(const Offset (&offsets)[N], bool (&live)[N], Offset (&places)[N]) const {
+    bool out_of_range = false;
+#pragma unroll 1
+    for (int c = 0; c < int(component_count); ++c) {
+      const Component& component = components[c];
+      const u64 wrap = wraps ? component.size : 0;
+      u64 values[N];
+      integers.read(offsets, live, c * component_step, values);
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const u64 index = values[i] + (i64(values[i]) < 0 ? wrap : 0);
+        if (index >= component.size) {
+          out_of_range |= live[i];
+          live[i] = false;
+        }
+        if (live[i]) places[i] += Offset(index) * Offset(component.stride);
+      }
+    }
+    if (out_of_range && flag) raise_flag(flag);
+  }
+};
