@@ -1,0 +1,186 @@
+"""One call: its operands checked and brought to one back end, and its result handed back."""
+
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from gpuidx import _options, _scalars
+from gpuidx._backend import Backend
+from gpuidx._dispatch import library_of
+from gpuidx._dtypes import name_of, same_type, standing_in
+from gpuidx._layout import overlaps_itself, without_repeats
+from gpuidx._libraries import CPU, Library
+from gpuidx._shapes import check_broadcast, check_rank
+from gpuidx._types import DType, HostArray, Shape, View
+
+_CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
+
+
+class Call:
+    """Use it in a `with` block, which puts the function's name in front of any error."""
+
+    __slots__ = ("_device", "_function", "_lead", "_lead_name", "_library", "backend")
+
+    backend: Backend[Any]
+    _library: Library
+
+    def __init__(self, function: str) -> None:
+        self._function = function
+        self._lead: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._lead is not None:
+            self.backend.close()
+        if kind in _CONTRACT_ERRORS and error is not None:
+            error.args = (f"{self._function}: {error}",)
+
+    def lead(self, name: str, array: Any) -> View:
+        """Take the operand that picks the library and the device. It comes first."""
+        library = library_of(array)
+        if library is None:
+            raise TypeError(f"{name} must be an array, not {type(array).__name__}")
+        self._library = library
+        self._device = library.device(name, array)
+        self.backend = library.open(self._device)
+        self._lead, self._lead_name = array, name
+        view = library.view(name, array, self.backend)
+        check_rank(name, view.shape)
+        return view
+
+    def mode(self, mode: str) -> None:
+        if type(mode) is not str or mode not in _options.MODES:
+            _options.choice("mode", mode, _options.MODES)
+        if mode == "raise":
+            self.backend.forbid_capture(
+                "mode='raise' waits for the GPU, which a CUDA graph capture forbids; "
+                "use mode='drop' or mode='pad'"
+            )
+
+    def array(self, name: str, value: Any) -> View | None:
+        """View an array operand. Gives None for a scalar or a list."""
+        library = self._library if type(value) is type(self._lead) else library_of(value)
+        if library is None or isinstance(value, np.generic):
+            return None
+        device = library.device(name, value)
+        if device != self._device or (device != CPU and library is not self._library):
+            raise TypeError(
+                f"{name} is {library.describe(device)}, but {self._lead_name} is "
+                f"{self._library.describe(self._device)}; gpuidx moves nothing between devices "
+                "or between the streams of two libraries"
+            )
+        view = library.view(name, value, self.backend)
+        check_rank(name, view.shape)
+        return view
+
+    def integers(self, name: str, value: Any) -> View:
+        view = self.array(name, value)
+        if view is None:
+            host = _scalars.integers(name, value)
+            check_rank(name, host.shape)
+            return self.backend.from_host(host)
+        require_integers(name, view)
+        return view
+
+    def values(self, name: str, value: Any, dtype: DType) -> View:
+        """View an array of any dtype, or convert a scalar or a list to `dtype`."""
+        view = self.array(name, value)
+        if view is None:
+            view = self.backend.from_host(_scalars.values(name, value, dtype))
+        return view
+
+    def updates(self, value: Any, dtype: DType, shape: Shape) -> View:
+        view = self.values("updates", value, dtype)
+        if view.dtype is not dtype:
+            view = _with_dtype("updates", view, dtype)
+        if view.shape != shape:
+            check_broadcast(view.shape, shape)
+        return view
+
+    def fill(self, value: Any, dtype: DType) -> View | None:
+        """Convert `fill_value`. None stands for the dtype's zero."""
+        if type(value) is int and value == 0:
+            return None
+        if library_of(value) is not None and not isinstance(value, np.generic):
+            raise TypeError("fill_value must be a Python or NumPy scalar, not an array")
+        return self.backend.from_host(_scalars.scalar("fill_value", value, dtype))
+
+    def out(self, value: Any, x: View, shape: Shape) -> View:
+        """View the caller's `out`. It is `x` itself where the two are the same elements."""
+        view = x if value is self._lead else self.array("out", value)
+        if view is None:
+            raise TypeError(f"out must be an array, not {type(value).__name__}")
+        self._library_of(value).check_writable(value, view)
+        if view.shape != shape:
+            raise ValueError(f"out must have shape {shape}; its shape is {view.shape}")
+        if overlaps_itself(shape, view.strides, view.dtype.itemsize):
+            raise ValueError(
+                f"out has elements that overlap each other: its shape is {shape} and its strides "
+                f"are {view.strides} bytes"
+            )
+        if view is x:
+            return x
+        view = _with_dtype("out", view, x.dtype)
+        return x if self.backend.same(view, x) else view
+
+    def apart_from(self, out: View, view: View) -> View:
+        """Give `view`, or a copy of it if writing `out` might change it."""
+        if not self.backend.may_overlap(view, out):
+            return view
+        copy: View = self.backend.scratch(view.shape, view.dtype)
+        self.backend.copy(view, copy)
+        return copy
+
+    def detour(self, out: View, x: View, *others: View | None) -> View:
+        """Give `out`, or scratch to compute into first where writing it might change an input.
+
+        A result is usually far smaller than the `x` that it was read from.
+        """
+        backend = self.backend
+        if out.dtype == x.dtype and not backend.may_overlap(x, out):
+            for view in others:
+                if view is not None and backend.may_overlap(view, out):
+                    break
+            else:
+                return out
+        return backend.scratch(out.shape, x.dtype)
+
+    def result(self, view: View, out: Any = None) -> Any:
+        """Hand back the caller's `out`, or else `view` as an array of the caller's library."""
+        if out is None:
+            return self._library.wrap(view, self._lead)
+        self._library_of(out).mark_written(out)
+        return out
+
+    def on_host(self, name: str, value: Any, view: View) -> HostArray:
+        """Fetch indices or offsets for an error message, less any broadcast repeats."""
+        if library_of(value) is None or isinstance(value, np.generic):
+            return _scalars.exact_integers(name, value)
+        return self.backend.to_host(view[without_repeats(view.strides)])
+
+    def _library_of(self, array: Any) -> Library:
+        return library_of(array) or self._library
+
+
+def require_integers(name: str, view: View) -> None:
+    if view.dtype.kind not in "iu":
+        raise TypeError(f"{name} must have an integer dtype, not {name_of(view.dtype)}")
+
+
+def _with_dtype(name: str, view: View, dtype: DType) -> View:
+    if view.dtype == dtype:
+        return view
+    if not same_type(view.dtype, dtype):
+        raise TypeError(
+            f"{name} must have the dtype of x, {name_of(dtype)}, not {name_of(view.dtype)}; "
+            "arrays are never cast"
+        )
+    if isinstance(view, np.ndarray) and (standing_in(dtype) or standing_in(view.dtype)):
+        # Two libraries' names for the same bits.
+        return view.view(dtype)
+    return view

@@ -1,0 +1,45 @@
+"""The messages for a bad index or offset. They are worked out on the host, after the fact."""
+
+import numpy as np
+
+from gpuidx._scalars import show
+from gpuidx._shapes import Indexing
+from gpuidx._types import HostArray
+
+
+def bad_index(indices: HostArray, indexing: Indexing, axis_of: str = "x") -> IndexError:
+    """Name the first index out of range. `indices` may have lost its broadcast repeats."""
+    sizes = indexing.sizes
+    if indexing.tupled:
+        components = np.broadcast_to(indices, (*indices.shape[:-1], len(sizes)))
+    else:
+        components = indices[..., None]
+    bad = np.empty(components.shape, bool)
+    for c, size in enumerate(sizes):
+        bad[..., c] = (components[..., c] < -size) | (components[..., c] >= size)
+    if not bad.any():
+        return IndexError("an index was out of range, but indices changed during the call")
+    *slot, c = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    position = [*slot, c] if indexing.tupled else slot
+    size = sizes[c]
+    place = f"axis {indexing.indexed[c]} of {axis_of} has size" if axis_of else "size is"
+    valid = f"valid indices are {-size} to {size - 1}" if size else "no index is valid"
+    value = show(int(components[(*slot, c)]))
+    return IndexError(f"indices{position or ''} is {value}, but {place} {size}: {valid}")
+
+
+def bad_offset(offsets: HostArray, position_count: int) -> ValueError | None:
+    """Name the first offset that leaves the list or decreases, if there is one."""
+    outside = (offsets < 0) | (offsets > position_count)
+    bad = outside.copy()
+    bad[1:] |= offsets[1:] < offsets[:-1]
+    if not bad.any():
+        return None
+    i = int(bad.argmax())
+    found = f"offsets[{i}] is {show(int(offsets[i]))}"
+    if outside[i]:
+        return ValueError(
+            f"{found}, but there are {position_count} rows to fold: "
+            f"valid offsets are 0 to {position_count}"
+        )
+    return ValueError(f"offsets may not decrease, but {found} after {int(offsets[i - 1])}")

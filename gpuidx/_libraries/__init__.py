@@ -1,0 +1,42 @@
+"""Adapters from each array library's objects to a back end's views, and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any
+
+from gpuidx._backend import Backend
+from gpuidx._types import View
+
+# A device is CPU, the ordinal of a CUDA device, or whatever else a library calls one.
+CPU = "cpu"
+
+
+class Library(ABC):
+    noun: str  # what a message calls one of its arrays
+
+    @abstractmethod
+    def device(self, name: str, array: Any) -> Hashable:
+        """Say where the array is, or refuse it."""
+
+    @abstractmethod
+    def open(self, device: Any) -> Backend[Any]:
+        """Start a call on a device, in order with the caller's other work there."""
+
+    @abstractmethod
+    def view(self, name: str, array: Any, backend: Any) -> View:
+        """View the array's own memory."""
+
+    @abstractmethod
+    def wrap(self, view: Any, like: Any) -> Any:
+        """Turn what the back end's `empty` gave into an array of the same kind as `like`."""
+
+    def check_writable(self, array: Any, view: Any) -> None:
+        """Refuse an array that cannot be `out`."""
+        if not view.flags.writeable:
+            raise ValueError("out is read-only")
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that the array has changed."""
+
+    def describe(self, device: Hashable) -> str:
+        return f"{self.noun} on {f'cuda:{device}' if isinstance(device, int) else device}"

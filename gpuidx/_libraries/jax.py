@@ -1,0 +1,59 @@
+"""JAX arrays, which are immutable. On a GPU they are read through DLPack, on CuPy's stream."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from gpuidx._backend import Backend
+from gpuidx._cpu.backend import CPU_BACKEND
+from gpuidx._libraries import CPU, Library
+from gpuidx._types import View
+
+_DLPACK_CUDA = 2
+
+
+class Jax(Library):
+    noun = "a JAX array"
+
+    def device(self, name: str, array: Any) -> int | str:
+        if isinstance(array, jax.core.Tracer):
+            raise TypeError(
+                f"{name} is traced by jax.jit, jax.grad or jax.vmap; gpuidx needs the values "
+                "themselves"
+            )
+        if not isinstance(array.dtype, np.dtype):
+            raise TypeError(f"{name} has dtype {array.dtype}, which has no memory layout")
+        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+            raise TypeError(f"{name} has dtype {array.dtype}, but JAX's 64-bit types are off")
+        if len(array.devices()) != 1:
+            raise TypeError(f"{name} is sharded over {len(array.devices())} devices, not on one")
+        (device,) = array.devices()
+        if device.platform == "cpu":
+            return CPU
+        if device.platform != "gpu" or array.__dlpack_device__()[0] != _DLPACK_CUDA:
+            raise TypeError(f"{name} is on {device}; gpuidx runs on the CPU and on CUDA")
+        return array.__dlpack_device__()[1]
+
+    def open(self, device: int | str) -> Backend[Any]:
+        if isinstance(device, str):
+            return CPU_BACKEND
+        from gpuidx._cuda.borrowing import BorrowingBackend
+
+        return BorrowingBackend(device)
+
+    def view(self, name: str, array: Any, backend: Any) -> View:
+        # The buffer protocol copies nothing, and unlike NumPy's DLPack it takes bfloat16.
+        return np.asarray(array) if backend is CPU_BACKEND else backend.borrow(array)
+
+    def wrap(self, view: Any, like: Any) -> Any:
+        if isinstance(view, np.ndarray):
+            return jax.device_put(view, like.device if like.committed else None)
+        result = jax.dlpack.from_dlpack(view.owner)
+        return result if view.owner.dtype == view.dtype else result.view(view.dtype)
+
+    def check_writable(self, array: Any, view: Any) -> None:
+        raise TypeError("out is a JAX array, which is immutable; use the result instead")
+
+
+JAX = Jax()

@@ -1,0 +1,40 @@
+"""NumPy arrays, which are the CPU back end's own views."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpuidx._cpu.backend import CPU_BACKEND, CpuBackend
+from gpuidx._libraries import CPU, Library
+from gpuidx._types import HostArray
+
+
+class NumPy(Library):
+    noun = "a NumPy array"
+
+    def device(self, name: str, array: Any) -> str:
+        return CPU
+
+    def open(self, device: str) -> CpuBackend:
+        return CPU_BACKEND
+
+    def view(self, name: str, array: Any, backend: Any) -> HostArray:
+        return array
+
+    def wrap(self, view: HostArray, like: Any) -> HostArray:
+        return view
+
+
+class NumPyRelatives(NumPy):
+    """Scalars and subclasses such as `memmap`. Results are plain arrays."""
+
+    def view(self, name: str, array: Any, backend: Any) -> HostArray:
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(array, masked.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be lost; fill it first")
+        return np.asarray(array)
+
+
+NUMPY = NumPy()
+NUMPY_RELATIVES = NumPyRelatives()

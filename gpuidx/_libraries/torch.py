@@ -1,0 +1,142 @@
+"""torch tensors: through DLPack on the CPU; on a GPU, on torch's stream and from its allocator."""
+
+import math
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from gpuidx._backend import Backend
+from gpuidx._cpu.backend import CPU_BACKEND
+from gpuidx._dtypes import stand_in, standing_in
+from gpuidx._libraries import CPU, Library
+from gpuidx._types import DType, View
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+_NUMPY_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
+
+# Filled as dtypes are met. `group` gives int64 whatever it was given.
+TORCH_DTYPES: dict[DType, torch.dtype] = {np.dtype(np.int64): torch.int64, np.dtype("B"): torch.uint8}
+
+
+class Torch(Library):
+    noun = "a torch tensor"
+
+    def device(self, name: str, array: torch.Tensor) -> int | str:
+        _check_plain(name, array)
+        if array.is_cuda:
+            return array.get_device()
+        if not array.is_cpu:
+            raise TypeError(f"{name} is on {array.device}; gpuidx runs on the CPU and on CUDA")
+        return CPU
+
+    def open(self, device: int | str) -> Backend[Any]:
+        return CPU_BACKEND if device == CPU else _cuda().open_backend(device)
+
+    def view(self, name: str, array: torch.Tensor, backend: Any) -> View:
+        if array.is_conj() or array.is_neg():
+            array = array.resolve_conj().resolve_neg()
+        dtype = numpy_dtype(array.dtype)
+        if array.is_cuda:
+            return _cuda().view_of(array, dtype)
+        if dtype.names is None:
+            return np.from_dlpack(array.detach())
+        return np.from_dlpack(array.detach().view(_UNSIGNED[dtype.itemsize])).view(dtype)
+
+    def wrap(self, view: Any, like: torch.Tensor) -> torch.Tensor:
+        if like.is_cuda:
+            return view.owner
+        # An empty NumPy array has strides of 0, which torch would keep.
+        if not view.size:
+            return torch.empty(view.shape, dtype=TORCH_DTYPES[view.dtype], device="cpu")
+        if standing_in(view.dtype):
+            return torch.from_numpy(view.view(f"u{view.itemsize}")).view(like.dtype)
+        return torch.from_numpy(view)
+
+    def check_writable(self, array: torch.Tensor, view: Any) -> None:
+        if array.is_conj() or array.is_neg():
+            raise ValueError("out is a lazily conjugated or negated view, which cannot be written")
+
+    def mark_written(self, array: torch.Tensor) -> None:
+        torch.autograd.graph.increment_version(array)
+
+
+def _check_plain(name: str, tensor: torch.Tensor) -> None:
+    """Refuse a tensor that is more than its memory."""
+    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor):
+        raise TypeError(
+            f"{name} needs gradients, which gpuidx does not compute; "
+            "call it under torch.no_grad() or pass a detached tensor"
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise TypeError(f"{name} is a sparse, nested or quantized tensor; it must be a dense one")
+    if torch.jit.is_tracing() or not _has_memory(tensor):
+        raise TypeError(f"{name} is a traced or wrapped tensor; gpuidx needs the values themselves")
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    # Fake, functional and distributed tensors are subclasses that take over dispatch.
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    try:
+        return bool(tensor.data_ptr() or not tensor.numel() or tensor.is_meta)
+    except RuntimeError:
+        return False
+
+
+@cache
+def numpy_dtype(dtype: torch.dtype) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if name in _NUMPY_NAMES:
+        equivalent = np.dtype(name)
+    else:
+        is_float = name.startswith(("bfloat", "float8"))
+        equivalent = stand_in(name, dtype.itemsize, partial(_encode, dtype) if is_float else None)
+    TORCH_DTYPES[equivalent] = dtype
+    return equivalent
+
+
+def _encode(dtype: torch.dtype, value: float) -> bytes:
+    """Round once, as NumPy does. torch would round to float32 on the way, and saturate."""
+    if math.isfinite(value):
+        limits = torch.finfo(dtype)
+        binade = max(math.ldexp(0.5, math.frexp(value)[1]), limits.smallest_normal)
+        spacing = binade * _epsilon(dtype)
+        value = math.copysign(round(value / spacing) * spacing, value)
+    tensor = torch.tensor([value], dtype=torch.float64, device="cpu").to(dtype)
+    if math.isnan(value):
+        return _nan_bits(tensor)
+    if tensor.item() != value:
+        raise OverflowError
+    return tensor.view(torch.uint8).numpy().tobytes()
+
+
+def _epsilon(dtype: torch.dtype) -> float:
+    """The step from 1 to the next number, which `finfo` misstates for float8_e5m2fnuz."""
+    one = torch.ones(1, device="cpu").to(dtype)
+    return (one.view({1: torch.int8, 2: torch.int16}[dtype.itemsize]) + 1).view(dtype).item() - 1
+
+
+def _nan_bits(nan: torch.Tensor) -> bytes:
+    """The NaN with no payload, where a format has several. torch sets every bit."""
+    quiet = {torch.bfloat16: np.uint16(0x7FC0), torch.float8_e5m2: np.uint8(0x7E)}
+    return quiet.get(nan.dtype, nan.view(torch.uint8).numpy()).tobytes()
+
+
+@cache
+def _cuda() -> "ModuleType":
+    from gpuidx._libraries import torch_cuda
+
+    return torch_cuda
+
+
+TORCH = Torch()

@@ -1,0 +1,59 @@
+"""Checks on the arguments that are not arrays."""
+
+import operator
+from typing import Any, get_args
+
+import numpy as np
+
+from gpuidx._types import Mode, Reduction
+
+MODES: tuple[str, ...] = get_args(Mode)
+REDUCTIONS: tuple[str, ...] = get_args(Reduction)
+
+_DLPACK_HOST_DEVICES = (1, 3)  # ordinary and pinned memory
+
+
+def choice(name: str, value: object, choices: tuple[str, ...], also: str = "") -> None:
+    if not (isinstance(value, str) and value in choices):
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {also}{listed}; got {value!r}")
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise ValueError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    _require_host(name, value)
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+
+
+def bounds(name: str, values: Any) -> list[int | None]:
+    """Read a sequence of integers, any of which may be None."""
+    if not isinstance(values, (list, tuple)):
+        _require_host(name, values)
+        if not isinstance(values, range) and getattr(values, "ndim", None) != 1:
+            raise TypeError(
+                f"{name} must be a list with an entry for each sliced axis, "
+                f"not {type(values).__name__}"
+            )
+    return [
+        value if value is None or type(value) is int else integer(f"each entry of {name}", value)
+        for value in values
+    ]
+
+
+def _require_host(name: str, value: Any) -> None:
+    """Refuse a GPU array, since reading it would wait."""
+    locate = getattr(value, "__dlpack_device__", None)
+    if locate is not None and locate()[0] not in _DLPACK_HOST_DEVICES:
+        raise TypeError(f"{name} must be on the host, not in a GPU array")
