@@ -1,0 +1,58 @@
+"""The CPU back end, whose views are NumPy arrays."""
+
+import numpy as np
+
+from gpuidx._cpu import gather, scatter, segments, table
+from gpuidx._layout import broadcast_strides
+from gpuidx._shapes import Indexing
+from gpuidx._types import DType, HostArray, Mode, Shape
+
+
+class CpuBackend:
+    """It holds no state, so all calls share one. `Backend` says what each method does."""
+
+    copy = staticmethod(table.copy)
+    gather = staticmethod(gather.gather)
+    scatter = staticmethod(scatter.scatter)
+    segment_reduce = staticmethod(segments.segment_reduce)
+
+    def close(self) -> None:
+        pass
+
+    def forbid_capture(self, why: str) -> None:
+        pass
+
+    def empty(self, shape: Shape, dtype: DType) -> HostArray:
+        return np.empty(shape, dtype)
+
+    scratch = empty
+
+    def from_host(self, array: HostArray) -> HostArray:
+        return array
+
+    def to_host(self, view: HostArray) -> HostArray:
+        return view
+
+    def same(self, first: HostArray, second: HostArray) -> bool:
+        return self.may_overlap(first, second) and _elements(first) == _elements(second)
+
+    def may_overlap(self, first: HostArray, second: HostArray) -> bool:
+        return np.may_share_memory(first, second)
+
+    def group(
+        self,
+        indexing: Indexing,
+        indices: HostArray,
+        order: HostArray,
+        offsets: HostArray,
+        mode: Mode,
+    ) -> None:
+        segments.group(indices, order, offsets, mode)
+
+
+def _elements(array: HostArray) -> tuple[object, ...]:
+    strides = broadcast_strides(array.shape, array.strides, array.ndim)
+    return array.ctypes.data, array.shape, strides, array.dtype
+
+
+CPU_BACKEND = CpuBackend()
