@@ -196,7 +196,9 @@ def _run(
         target = call.out(out, x, indexing.shape)
         written = call.detour(target, x, index)
     try:
-        backend.gather(indexing, x, index, fill, written, mode, out is None or written is not target)
+        backend.gather(
+            indexing, x, index, fill, written, mode, out is None or written is not target
+        )
     except OutOfRangeError:
         raise bad_index(call.on_host("indices", given_indices, index), indexing) from None
     if written is not target:

@@ -8,12 +8,12 @@
 
 struct RadixCountArgs {
   char* keys;
-  RadixPass pass;
+  RadixPass radix;
 };
 
 struct MakeKeysArgs {
   char* keys;
-  RadixPass pass;
+  RadixPass radix;
   u64 ignored_key;
   Indices indices;
   Nest<2> slots;  // keys, indices
@@ -51,7 +51,7 @@ template <class Key>
 __global__ void __launch_bounds__(kThreads)
     radix_count(const __grid_constant__ RadixCountArgs args) {
   const Key* const stored = reinterpret_cast<const Key*>(args.keys);
-  count_chunk<Key>(args.pass, [&](const auto& slots, const auto& live, auto& keys) {
+  count_chunk<Key>(args.radix, [&](const auto& slots, const auto& live, auto& keys) {
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) keys[i] = live[i] ? stored[slots[i]] : 0;
   });
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Key>
 __global__ void __launch_bounds__(kThreads) make_keys(const __grid_constant__ MakeKeysArgs args) {
   Key* const stored = reinterpret_cast<Key*>(args.keys);
-  count_chunk<Key>(args.pass, [&](const auto& slots, const auto& live, auto& keys) {
+  count_chunk<Key>(args.radix, [&](const auto& slots, const auto& live, auto& keys) {
     i64 offsets[2][kCountLoads];
     args.slots.locate(slots, offsets);
     bool found[kCountLoads];

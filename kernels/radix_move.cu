@@ -12,7 +12,7 @@ struct RadixMoveArgs {
   char* sorted_keys;
   char* sorted_payloads;
   const u32* totals;  // [digit]
-  RadixPass pass;
+  RadixPass radix;
 };
 
 constexpr int kDigitsPerThread = kMaxDigits / kThreads;
@@ -34,13 +34,13 @@ DEVICE void count_lower_digits(u32 (&counts)[kDigitsPerThread]) {
 // Where the chunk's first key of each of this thread's digits goes.
 DEVICE void find_chunk_targets(const RadixMoveArgs& args, u32 (&targets)[kDigitsPerThread]) {
   const u32 first_digit = threadIdx.x * kDigitsPerThread;
-  const bool live = first_digit < args.pass.digit_count();
+  const bool live = first_digit < args.radix.digit_count();
 #pragma unroll
   for (int d = 0; d < kDigitsPerThread; ++d) targets[d] = live ? args.totals[first_digit + d] : 0;
   count_lower_digits(targets);
 #pragma unroll
   for (int d = 0; d < kDigitsPerThread; ++d) {
-    if (live) targets[d] += args.pass.chunk_count(first_digit + d);
+    if (live) targets[d] += args.radix.chunk_count(first_digit + d);
   }
 }
 
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kThreads) radix_move(const __grid_constant__ R
   __shared__ u16 counters[kWarps][kMaxDigits];
   __shared__ u32 rank_to_target[kMaxDigits];
   __shared__ Staged staged[kTileKeys];
-  const RadixPass& pass = args.pass;
+  const RadixPass& pass = args.radix;
   const Key* const all_keys = reinterpret_cast<const Key*>(args.keys);
   const Payload* const all_payloads = reinterpret_cast<const Payload*>(args.payloads);
 

@@ -7,7 +7,7 @@
 struct RadixScanArgs {
   u32* totals;  // [digit]
   u64 chunk_count;
-  RadixPass pass;
+  RadixPass radix;
 };
 
 template <int DigitsPerBlock>
@@ -17,12 +17,12 @@ __global__ void __launch_bounds__(kThreads) radix_scan(const __grid_constant__ R
   const u32 column = threadIdx.x % DigitsPerBlock;
   const u32 range = threadIdx.x / DigitsPerBlock;
   const u32 digit = blockIdx.x * DigitsPerBlock + column;
-  const bool live = digit < args.pass.digit_count();
+  const bool live = digit < args.radix.digit_count();
   const u32 range_length = (u32(args.chunk_count) + kRanges - 1) / kRanges;
   const u32 begin = range * range_length;
   const u32 end = live ? smaller(begin + range_length, u32(args.chunk_count)) : 0;
-  u32* const counts = args.pass.counts + digit;
-  const u32 bits = u32(args.pass.bits);
+  u32* const counts = args.radix.counts + digit;
+  const u32 bits = u32(args.radix.bits);
 
   u32 sum = 0;
 #pragma unroll 8

@@ -21,7 +21,10 @@ _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _NUMPY_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 
 # Filled as dtypes are met. `group` gives int64 whatever it was given.
-TORCH_DTYPES: dict[DType, torch.dtype] = {np.dtype(np.int64): torch.int64, np.dtype("B"): torch.uint8}
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    np.dtype(np.int64): torch.int64,
+    np.dtype("B"): torch.uint8,
+}
 
 
 class Torch(Library):

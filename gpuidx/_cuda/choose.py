@@ -1,0 +1,214 @@
+"""Which kernels run a call. The choice rests on layouts and the device, never on values.
+
+So a program can be cached and captured, and every choice gives the same bits.
+"""
+
+from functools import lru_cache
+
+from gpuidx import _shapes
+from gpuidx._backend import Writing
+from gpuidx._cuda.arrays import WIDEST_WORD, Layout
+from gpuidx._cuda.launches import checks, few, moves, runs, segments, sort, tiles
+from gpuidx._cuda.launches.maps import Move, Scatter, copy_map, gather_map, scatter_map
+from gpuidx._cuda.program import (
+    INDICES,
+    OFFSETS,
+    OUT,
+    SOURCE,
+    WEIGHTS,
+    Builder,
+    Operand,
+    Program,
+    X,
+    operand,
+)
+from gpuidx._cuda.structs import NO_INDICES, Indices
+from gpuidx._cuda.tuning import Hardware, Tuning
+from gpuidx._dtypes import Fold
+from gpuidx._layout import broadcast_strides
+from gpuidx._shapes import Indexing
+from gpuidx._types import Mode
+
+_cached = lru_cache(maxsize=1024)
+
+
+@_cached
+def copy(hardware: Hardware, tuning: Tuning, source: Layout, target: Layout) -> Program:
+    builder = Builder(hardware, tuning)
+    _copy(builder, operand(SOURCE, source), operand(OUT, target))
+    return builder.build()
+
+
+@_cached
+def gather(
+    hardware: Hardware,
+    tuning: Tuning,
+    indexing: Indexing,
+    x: Layout,
+    indices: Layout,
+    out: Layout,
+    mode: Mode,
+    fresh: bool,
+) -> Program:
+    builder = Builder(hardware, tuning)
+    target = operand(OUT, out)
+    has_work = bool(target.size and target.item_size)
+    index, reader = _indices(builder, indexing, indices, mode, fresh and has_work)
+    if has_work:
+        move = gather_map(indexing, operand(X, x), index, reader, target)
+        (moves.gather_unaligned if _is_unaligned(tuning, move) else moves.gather)(builder, move)
+    return builder.build()
+
+
+@_cached
+def scatter(
+    hardware: Hardware,
+    tuning: Tuning,
+    indexing: Indexing,
+    x: Layout | None,
+    indices: Layout,
+    updates: Layout,
+    out: Layout,
+    writing: Writing,
+    mode: Mode,
+    fresh: bool,
+) -> Program:
+    """`x` is None to work in place."""
+    builder = Builder(hardware, tuning)
+    target, initial = operand(OUT, out), x and operand(X, x)
+    has_work = bool(target.size and target.item_size) and 0 not in indexing.shape
+    index, reader = _indices(builder, indexing, indices, mode, fresh and has_work)
+    if has_work:
+        values = operand(SOURCE, updates)
+        if writing.fold:
+            values = _aligned(builder, values, writing.fold.part_size)
+        _scatter(builder, scatter_map(indexing, index, reader, values, target, writing), initial)
+    elif initial:
+        _copy(builder, initial, target)
+    return builder.build()
+
+
+@_cached
+def group(
+    hardware: Hardware, tuning: Tuning, indexing: Indexing, indices: Layout, mode: Mode
+) -> Program:
+    builder = Builder(hardware, tuning)
+    index, reader = _indices(builder, indexing, indices, mode, 0 not in indexing.shape)
+    sort.group(builder, index, reader, indexing.x_shape[0])
+    return builder.build()
+
+
+@_cached
+def segment_reduce(
+    hardware: Hardware,
+    tuning: Tuning,
+    x: Layout,
+    offsets: Layout,
+    indices: Layout | None,
+    weights: Layout | None,
+    out: Layout,
+    fold: Fold,
+    mode: Mode,
+) -> Program:
+    builder = Builder(hardware, tuning)
+    rows, cuts, target = operand(X, x), operand(OFFSETS, offsets), operand(OUT, out)
+    position_count = (indices or x)[0][0]
+    bounds = checks.offsets_of(_aligned(builder, cuts, cuts.item_size), position_count)
+    if mode == "raise":
+        checks.check_offsets(builder, bounds)
+        builder.wait_for_flag()
+    index, reader = None, NO_INDICES
+    if indices:
+        indexing = _shapes.along_axis(rows.shape[:1], (position_count,), 0, 0)
+        index, reader = _indices(builder, indexing, indices, mode, inline=False)
+    if target.size:
+        scales = weights and operand(WEIGHTS, weights)
+        scales = scales and _aligned(builder, scales, scales.item_size)
+        rows = _aligned(builder, rows, fold.part_size)
+        written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
+        segments.segment_reduce(builder, rows, bounds, index, reader, scales, written, fold)
+        if written is not target:
+            _copy(builder, written, target)
+    return builder.build()
+
+
+def _copy(builder: Builder, source: Operand, target: Operand) -> None:
+    if not (target.size and target.item_size):
+        return
+    move = copy_map(source, target)
+    sides = moves.transposed_sides(move)
+    if sides and min(side.extent for side in sides) >= builder.tuning.transpose_extent:
+        moves.transpose(builder, move)
+    elif _is_unaligned(builder.tuning, move):
+        moves.gather_unaligned(builder, move)
+    else:
+        moves.copy(builder, move)
+
+
+def _is_unaligned(tuning: Tuning, move: Move) -> bool:
+    """Whether long rows would move in small words, though `out` could take the widest."""
+    return (
+        move.word <= 4
+        and move.runs.length >= tuning.unaligned_row_bytes
+        and not move.source.is_immediate
+        and WIDEST_WORD % move.out.item_size == 0
+        and move.fills_aligned_out
+    )
+
+
+def _scatter(builder: Builder, job: Scatter, x: Operand | None) -> None:
+    tuning = builder.tuning
+    lines = tiles.lines_of(builder, job, x) if job.row_bytes < tuning.tiles_row_bytes else None
+    if lines and not (
+        lines.count >= tuning.tiles_many_lines or job.list_length <= tuning.tiles_short_list
+    ):
+        lines = None
+    if lines and lines.x:
+        tiles.scatter_tiles(builder, job, lines)
+        return
+    if x:
+        _copy(builder, x, job.out)
+    is_few = job.list_length <= tuning.few_always or (
+        job.list_length <= tuning.few_longest
+        and few.comparisons(tuning, job) <= tuning.few_comparisons
+    )
+    # Tiles read every place of a line, so their cost follows the updates only if those are dense.
+    is_dense = lines and lines.length <= tuning.tiles_places_per_update * job.list_length
+    if lines and is_dense:
+        tiles.scatter_tiles(builder, job, lines)
+    elif is_few:
+        few.scatter_few(builder, job)
+    elif job.has_dense_scalar_rows:
+        runs.fold_flat(builder, job)
+    else:
+        runs.fold_rows(builder, job)
+
+
+def _indices(
+    builder: Builder, indexing: Indexing, layout: Layout, mode: Mode, inline: bool
+) -> tuple[Operand, Indices]:
+    """Make indices readable. Under "raise" the work itself checks them `inline`, where it reads
+    them all and nobody will see its result; or else a kernel checks them before it starts.
+    """
+    index = operand(INDICES, layout)
+    index = _aligned(builder, index, index.item_size)
+    reader = checks.indices_of(indexing, index, mode)
+    if mode != "raise" or not index.size:
+        return index, reader
+    if inline:
+        return index, reader._replace(flag=builder.flag())
+    checks.check_indices(builder, index, reader, indexing.tupled)
+    builder.wait_for_flag()
+    return index, reader
+
+
+def _aligned(builder: Builder, array: Operand, size: int) -> Operand:
+    """Give the array, or a copy of it if it starts or steps in the middle of a number."""
+    if not array.size or array.is_aligned(size):
+        return array
+    shape = tuple(n if s else 1 for n, s in zip(array.shape, array.strides, strict=True))
+    distinct = array._replace(shape=shape)
+    staged = builder.scratch_like(distinct)
+    _copy(builder, distinct, staged)
+    strides = broadcast_strides(shape, staged.strides, len(shape))
+    return staged._replace(shape=array.shape, strides=strides)

@@ -1,0 +1,69 @@
+"""How kernels read indices and offsets, and the kernels that only check them."""
+
+from typing import NamedTuple
+
+from gpuidx import _plan
+from gpuidx._cuda.launches.names import ceil_div
+from gpuidx._cuda.program import INDEX, Builder, Operand
+from gpuidx._cuda.structs import (
+    NO_INDICES,
+    THREADS,
+    Component,
+    Indices,
+    Integers,
+    Nest,
+    Offsets,
+    Pointer,
+    nest,
+)
+from gpuidx._shapes import Indexing
+from gpuidx._types import Mode
+
+LOADS = 4
+
+
+class CheckIndicesArgs(NamedTuple):
+    count: int  # type: ignore[assignment]
+    indices: Indices
+    positions: Nest
+
+
+class CheckOffsetsArgs(NamedTuple):
+    flag: Pointer
+    offsets: Offsets
+
+
+def indices_of(indexing: Indexing, index: Operand, mode: Mode) -> Indices:
+    components = tuple(Component(size, 0) for size in indexing.sizes)
+    return Indices(
+        _integers(index),
+        flag=0,
+        wraps=mode != "pad" and index.kind == "i",
+        component_count=len(components),
+        component_step=index.strides[-1] if indexing.tupled else 0,
+        components=components + NO_INDICES.components[len(components) :],
+    )
+
+
+def offsets_of(offsets: Operand, position_count: int) -> Offsets:
+    return Offsets(_integers(offsets), offsets.strides[0], offsets.shape[0] - 1, position_count)
+
+
+def check_indices(builder: Builder, index: Operand, reader: Indices, tupled: bool) -> None:
+    axes = _plan.axes_of(index.shape, index.strides)[: len(index.shape) - tupled]
+    distinct = _plan.merged(_plan.densest_last((axis for axis in axes if axis.strides[0]), 0))
+    count = _plan.size(distinct)
+    args = CheckIndicesArgs(count, reader._replace(flag=builder.flag()), nest(distinct, 1))
+    builder.launch("check_indices", (LOADS,), ceil_div(count, THREADS * LOADS), args)
+
+
+def check_offsets(builder: Builder, offsets: Offsets) -> None:
+    blocks = ceil_div(offsets.segment_count + 1, THREADS)
+    builder.launch("check_offsets", (), blocks, CheckOffsetsArgs(builder.flag(), offsets))
+
+
+def _integers(array: Operand) -> Integers:
+    sign_bit = 1 << (8 * array.item_size - 1) if array.kind == "i" else 0
+    if array.is_immediate:
+        return Integers(0, INDEX, array.item_size, sign_bit)
+    return Integers(array.address, 0, array.item_size, sign_bit)

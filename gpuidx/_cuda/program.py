@@ -1,0 +1,147 @@
+"""A program: the launches of one call, with holes for what changes from call to call."""
+
+import itertools
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from gpuidx._cuda.arrays import Layout
+from gpuidx._cuda.structs import THREADS, Slot, Source
+from gpuidx._cuda.tuning import Hardware, Tuning
+from gpuidx._layout import contiguous_strides
+from gpuidx._types import Shape
+
+# What a call binds, in this order. The addresses of its scratch follow.
+OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(Slot, range(9))
+FIRST_SCRATCH = WEIGHTS.number + 1
+
+
+class Operand(NamedTuple):
+    """An array whose address is not known yet. After the address, it is a `Layout`."""
+
+    address: Slot
+    shape: Shape
+    strides: Shape
+    item_size: int
+    kind: str
+    skew: int
+    is_immediate: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def source(self) -> Source:
+        if self.is_immediate:
+            return Source(0, SOURCE_LOW, SOURCE_HIGH)
+        return Source(self.address, 0, 0)
+
+    def is_aligned(self, size: int) -> bool:
+        strides = (s for s, extent in zip(self.strides, self.shape, strict=True) if extent > 1)
+        return math.gcd(size, self.skew, *strides) == size
+
+
+def operand(address: Slot, layout: Layout) -> Operand:
+    shape, strides, item_size, kind, skew = layout
+    return Operand(address, shape, strides, item_size, kind, skew or 0, skew is None)
+
+
+class Kernel(NamedTuple):
+    file: str  # in kernels/
+    name: str  # as C++ writes it, with template arguments
+
+
+class Launch:
+    __slots__ = ("_constants", "_pack", "_pick", "args", "block", "grid", "kernel", "shared_bytes")
+
+    def __init__(
+        self, kernel: Kernel, blocks: int, threads: int, shared_bytes: int, args: Any, slots: int
+    ) -> None:
+        self.kernel, self.shared_bytes, self.args = kernel, shared_bytes, args
+        self.grid, self.block = (blocks,), (threads,)
+        # Stretches of constants are packed now, which leaves a few fields for each call.
+        layout, picks, constants = "<", [], list[bytes]()
+        for is_slot, stretch in itertools.groupby(_fields(args), lambda f: isinstance(f, Slot)):
+            fields = list(stretch)
+            if is_slot:
+                layout += f"{len(fields)}Q"
+                picks += [slot.number for slot in fields]
+            else:
+                layout += f"{8 * len(fields)}s"
+                picks.append(slots + len(constants))
+                constants.append(struct.pack(f"<{len(fields)}Q", *[f % 2**64 for f in fields]))
+        self._pack = struct.Struct(layout).pack
+        self._pick: Callable[[tuple[Any, ...]], Any] = operator.itemgetter(*picks)
+        self._constants = tuple(constants)
+
+    def pack(self, bound: tuple[int, ...]) -> bytes:
+        return self._pack(*self._pick(bound + self._constants))
+
+
+def _fields(args: tuple[Any, ...]) -> Iterator[Any]:
+    for field in args:
+        if isinstance(field, int | Slot):
+            yield field
+        else:
+            yield from _fields(field)
+
+
+class Program(NamedTuple):
+    scratch_sizes: tuple[int, ...]
+    flag: Slot | None  # raised by `checked` launches on a bad index or offset
+    checked: tuple[Launch, ...]  # the host waits for these
+    launches: tuple[Launch, ...]  # and starts these only if the flag is clear
+
+
+class Builder:
+    """Collects a program for one device."""
+
+    def __init__(self, hardware: Hardware, tuning: Tuning) -> None:
+        self.hardware, self.tuning = hardware, tuning
+        self.enough_blocks = hardware.multiprocessors * tuning.blocks_per_multiprocessor
+        self._scratch_sizes: list[int] = []
+        self._launches: list[tuple[Kernel, int, int, int, Any]] = []
+        self._flag: Slot | None = None
+        self._checked_count: int | None = None
+
+    def scratch(self, size: int) -> Slot:
+        self._scratch_sizes.append(size)
+        return Slot(FIRST_SCRATCH + len(self._scratch_sizes) - 1)
+
+    def scratch_like(self, array: Operand) -> Operand:
+        strides = contiguous_strides(array.shape, array.item_size)
+        address = self.scratch(array.size * array.item_size)
+        return array._replace(address=address, strides=strides, skew=0)
+
+    def flag(self) -> Slot:
+        if self._flag is None:
+            self._flag = self.scratch(4)
+        return self._flag
+
+    def wait_for_flag(self) -> None:
+        """Hold later launches back until the host has seen the flag. By default it waits last."""
+        self._checked_count = len(self._launches)
+
+    def launch(
+        self,
+        name: str,
+        parameters: tuple[object, ...],
+        blocks: int,
+        args: tuple[Any, ...],
+        shared_bytes: int = 0,
+        threads: int = THREADS,
+        file: str | None = None,
+    ) -> None:
+        template = f"<{', '.join(map(str, parameters))}>" if parameters else ""
+        kernel = Kernel(f"{file or name}.cu", name + template)
+        self._launches.append((kernel, blocks, threads, shared_bytes, args))
+
+    def build(self) -> Program:
+        slots = FIRST_SCRATCH + len(self._scratch_sizes)
+        launches = tuple(Launch(*launch, slots) for launch in self._launches)
+        cut = 0 if self._flag is None else self._checked_count
+        later = () if cut is None else launches[cut:]
+        return Program(tuple(self._scratch_sizes), self._flag, launches[:cut], later)

@@ -1,0 +1,135 @@
+"""Devices, streams, memory and kernels. No other module touches CuPy."""
+
+import threading
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from gpuidx._cuda import sources
+from gpuidx._cuda.arrays import DeviceArray
+from gpuidx._cuda.program import Kernel, Launch
+from gpuidx._cuda.tuning import Hardware
+from gpuidx._types import DType, HostArray, Shape
+
+try:
+    import cupy
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError(
+        "gpuidx runs on a GPU through CuPy, which is not installed; "
+        "install gpuidx[cuda12] or gpuidx[cuda13]",
+        name="cupy",
+    ) from missing
+
+cuda = cupy.cuda
+cudart = cupy.cuda.runtime
+
+Allocate = Callable[[Shape, DType], DeviceArray]
+
+_loaded: dict[tuple[int, Kernel], Any] = {}
+_loading = threading.Lock()
+
+# CuPy's pool would hand freed memory out again while a graph's replays still write to it.
+_owned_by_graphs: list[Any] = []
+
+
+def view_of(array: Any) -> DeviceArray:
+    return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, array)
+
+
+@cache
+def hardware(device: int) -> Hardware:
+    return Hardware(
+        cudart.deviceGetAttribute(cudart.cudaDevAttrMultiProcessorCount, device),
+        cudart.deviceGetAttribute(cudart.cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+    )
+
+
+def device_names() -> list[str]:
+    """Raises CuPy's own error where there is no driver or no device."""
+    devices = range(cudart.getDeviceCount())
+    return [cudart.getDeviceProperties(device)["name"].decode() for device in devices]
+
+
+class Queue:
+    """One stream of one device, which is the current device until `close`.
+
+    The stream and the allocator are CuPy's current ones unless another library's are given.
+    """
+
+    __slots__ = ("_allocate", "_previous", "device", "stream")
+
+    def __init__(self, device: int, stream: int | None = None, allocate: Allocate | None = None):
+        self.device, self._allocate = device, allocate
+        self._previous = cudart.getDevice()
+        if self._previous != device:
+            cudart.setDevice(device)
+        self.stream = cuda.get_current_stream(device) if stream is None else _external(stream)
+
+    def close(self) -> None:
+        if self._previous != self.device:
+            cudart.setDevice(self._previous)
+
+    def is_capturing(self) -> bool:
+        # The null stream is never captured, and asking it fails while another stream is.
+        return self.stream.ptr != 0 and cudart.streamIsCapturing(self.stream.ptr)
+
+    def allocate(self, shape: Shape, dtype: DType) -> DeviceArray:
+        if self._allocate:
+            return self._allocate(shape, dtype)
+        array = cupy.empty(shape, dtype)
+        if self.is_capturing():
+            _owned_by_graphs.append(array.data)
+        return view_of(array)
+
+    def load(self, launch: Launch) -> Any:
+        return _loaded.get((self.device, launch.kernel)) or self._compile(launch)
+
+    def launch(self, function: Any, launch: Launch, bound: tuple[int, ...]) -> None:
+        args = (np.void(launch.pack(bound)),)
+        function(
+            launch.grid, launch.block, args, shared_mem=launch.shared_bytes, stream=self.stream
+        )
+
+    def clear(self, address: int, size: int) -> None:
+        cudart.memsetAsync(address, 0, size, self.stream.ptr)
+
+    def upload(self, address: int, array: HostArray) -> None:
+        """The driver has read pageable memory by the time that it returns."""
+        kind = cudart.memcpyHostToDevice
+        cudart.memcpyAsync(address, array.ctypes.data, array.nbytes, kind, self.stream.ptr)
+
+    def download(self, address: int, shape: Shape, dtype: DType) -> HostArray:
+        """Wait for the stream, and fetch a contiguous array."""
+        array, kind = np.empty(shape, dtype), cudart.memcpyDeviceToHost
+        cudart.memcpyAsync(array.ctypes.data, address, array.nbytes, kind, self.stream.ptr)
+        cudart.streamSynchronize(self.stream.ptr)
+        return array
+
+    def mark(self) -> Any:
+        """Give an event, which is `done` once the stream has got this far."""
+        return self.stream.record(cuda.Event(disable_timing=True))
+
+    def _compile(self, launch: Launch) -> Any:
+        file, name = launch.kernel
+        with _loading:
+            if (key := (self.device, launch.kernel)) not in _loaded:
+                code = sources.source_of(file)
+                module = cupy.RawModule(code=code, options=sources.OPTIONS, name_expressions=[name])
+                function = module.get_function(name)
+                if launch.shared_bytes:
+                    most = hardware(self.device).shared_bytes - function.shared_size_bytes
+                    function.max_dynamic_shared_size_bytes = most
+                _loaded[key] = function
+            return _loaded[key]
+
+
+class _StreamHandle(int):
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
+@lru_cache(maxsize=256)
+def _external(stream: int) -> Any:
+    return cuda.Stream.from_external(_StreamHandle(stream))
