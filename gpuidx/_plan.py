@@ -1,4 +1,4 @@
-"""Index maps: an operator and its operands' strides, as a loop nest with as few axes as possible."""
+"""Index maps: an operator and its operands' strides, as a loop nest of few axes."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -17,7 +17,7 @@ def exact_integers(name: str, value: Any) -> HostArray:
     """Read an int or nested lists of them into an object array, which no size of int overflows."""
     values = _nested(name, value)
     for kind in set(map(type, values.flat)):
-        if kind is bool or not issubclass(kind, (int, np.integer)) or kind is np.timedelta64:
+        if kind in (bool, np.timedelta64) or not issubclass(kind, (int, np.integer)):
             raise TypeError(f"{name} must hold integers, not {kind.__name__}")
     return values
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gpuidx._types import HostArray, Mode, Shape
 # Large enough to hide the cost of a NumPy call, small enough that temporaries stay in the cache.
 BLOCK_ITEMS = 1 << 15
 
-Block = tuple[slice, ...]
+Block = tuple[Any, ...]  # a slice for each axis
 
 
 def slots_per_block(row_shape: Shape) -> int:

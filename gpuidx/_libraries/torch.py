@@ -131,7 +131,10 @@ def _epsilon(dtype: torch.dtype) -> float:
 
 def _nan_bits(nan: torch.Tensor) -> bytes:
     """The NaN with no payload, where a format has several. torch sets every bit."""
-    quiet = {torch.bfloat16: np.uint16(0x7FC0), torch.float8_e5m2: np.uint8(0x7E)}
+    quiet: dict[torch.dtype, Any] = {
+        torch.bfloat16: np.uint16(0x7FC0),
+        torch.float8_e5m2: np.uint8(0x7E),
+    }
     return quiet.get(nan.dtype, nan.view(torch.uint8).numpy()).tobytes()
 
 

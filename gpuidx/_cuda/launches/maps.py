@@ -19,7 +19,7 @@ class Move(NamedTuple):
     """A gather or a copy. Strides are those of the source, the indices and `out`."""
 
     source: Operand
-    index: Operand | None
+    indices: Operand | None
     reader: Indices
     out: Operand
     runs: Runs

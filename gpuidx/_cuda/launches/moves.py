@@ -89,7 +89,7 @@ def gather_unaligned(builder: Builder, move: Move) -> None:
     args = GatherUnalignedArgs(
         x=move.source.address,
         out=move.out.address,
-        fill=FILL if move.index else Source(0, 0, 0),
+        fill=FILL if move.indices else Source(0, 0, 0),
         byte_count=byte_count,
         row_bytes=divisor(move.runs.length),
         indices=move.reader,
@@ -125,7 +125,7 @@ def transpose(builder: Builder, move: Move) -> None:
 
 
 def _offset_type(builder: Builder, move: Move) -> str:
-    arrays = [array for array in (move.source, move.index, move.out) if array]
+    arrays = [array for array in (move.source, move.indices, move.out) if array]
     reach = max(abs(end) for a in arrays for end in byte_range(a.shape, a.strides, a.item_size))
     # `out` does not overlap itself, so its reach bounds the count of words too.
     return "i32" if reach < builder.tuning.narrow_offset_limit else "i64"

@@ -1,4 +1,4 @@
-"""The stable radix sort of slots by the place that each names, and `group`, which is little more."""
+"""The stable radix sort of slots by the place that each names, and `group` on top of it."""
 
 from typing import NamedTuple
 
