@@ -44,8 +44,7 @@ class CudaBackend:
             "a list has to be uploaded, which a CUDA graph capture forbids; pass a GPU array"
         )
         view = self.scratch(array.shape, array.dtype)
-        if array.nbytes:
-            self._queue.upload(view.address, array)
+        self._queue.upload(view.address, array)
         return view
 
     def to_host(self, view: DeviceArray) -> HostArray:

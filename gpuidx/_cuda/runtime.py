@@ -97,19 +97,22 @@ class Queue:
 
     def upload(self, address: int, array: HostArray) -> None:
         """The driver has read pageable memory by the time that it returns."""
-        kind = cudart.memcpyHostToDevice
-        cudart.memcpyAsync(address, array.ctypes.data, array.nbytes, kind, self.stream.ptr)
+        self._copy(address, array.ctypes.data, array.nbytes, cudart.memcpyHostToDevice)
 
     def download(self, address: int, shape: Shape, dtype: DType) -> HostArray:
         """Wait for the stream, and fetch a contiguous array."""
-        array, kind = np.empty(shape, dtype), cudart.memcpyDeviceToHost
-        cudart.memcpyAsync(array.ctypes.data, address, array.nbytes, kind, self.stream.ptr)
+        array = np.empty(shape, dtype)
+        self._copy(array.ctypes.data, address, array.nbytes, cudart.memcpyDeviceToHost)
         cudart.streamSynchronize(self.stream.ptr)
         return array
 
     def mark(self) -> Any:
         """Give an event, which is `done` once the stream has got this far."""
         return self.stream.record(cuda.Event(disable_timing=True))
+
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        if size:
+            cudart.memcpyAsync(target, source, size, kind, self.stream.ptr)
 
     def _compile(self, launch: Launch) -> Any:
         file, name = launch.kernel

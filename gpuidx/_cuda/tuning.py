@@ -57,7 +57,7 @@ current = Tuning()
 def override(**numbers: int) -> Iterator[None]:
     """Change numbers for all threads for a while, to force a kernel or to sweep them."""
     global current
-    previous, current = current, replace(current, **numbers)
+    previous, current = current, replace(current, **numbers) if numbers else current
     try:
         yield
     finally:

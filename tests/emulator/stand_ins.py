@@ -69,8 +69,7 @@ def _runtime_functions(gpu):
 
     def copy(target, source, size, kind, stream):
         move = {cudart.memcpyHostToDevice: gpu.upload, cudart.memcpyDeviceToHost: gpu.download}
-        if size:
-            move[kind](gpu.stream_at(stream), target, source, size)
+        move[kind](gpu.stream_at(stream), target, source, size)
 
     return {
         "getDevice": lambda: gpu.thread.device_id,

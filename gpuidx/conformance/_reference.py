@@ -1,0 +1,271 @@
+"""The operators as plain loops over elements. It shares no code with the library.
+
+NumPy only holds the elements. Shapes, dtypes and options are taken to be valid.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuidx.conformance import _arithmetic
+
+Array = np.ndarray[Any, Any]
+Position = tuple[int, ...]
+
+
+def gather(x: Array, indices: Any, /, *, axis: int = 0, batch_dims: int = 0, **rest: Any) -> Array:
+    return _read(x, along_axis(x.shape, indices, axis, batch_dims), **rest)
+
+
+def gather_elements(x: Array, indices: Any, /, *, axis: int = 0, **rest: Any) -> Array:
+    return _read(x, by_elements(x.shape, indices, axis), **rest)
+
+
+def gather_nd(x: Array, indices: Any, /, *, batch_dims: int = 0, **rest: Any) -> Array:
+    return _read(x, by_tuples(x.shape, indices, batch_dims), **rest)
+
+
+def scatter(
+    x: Array, indices: Any, updates: Any, /, *, axis: int = 0, batch_dims: int = 0, **rest: Any
+) -> Array:
+    return _write(x, along_axis(x.shape, indices, axis, batch_dims), updates, **rest)
+
+
+def scatter_elements(
+    x: Array, indices: Any, updates: Any, /, *, axis: int = 0, **rest: Any
+) -> Array:
+    return _write(x, by_elements(x.shape, indices, axis), updates, **rest)
+
+
+def scatter_nd(
+    x: Array, indices: Any, updates: Any, /, *, batch_dims: int = 0, **rest: Any
+) -> Array:
+    return _write(x, by_tuples(x.shape, indices, batch_dims), updates, **rest)
+
+
+def strided_slice(x: Array, /, *bounds: Any, out: Array | None = None, **rest: Any) -> Array:
+    return _read(x, by_slices(x.shape, *bounds, **rest), out=out)
+
+
+def replace_slice(
+    x: Array, updates: Any, /, *bounds: Any, out: Array | None = None, **rest: Any
+) -> Array:
+    return _write(x, by_slices(x.shape, *bounds, **rest), updates, out=out)
+
+
+def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
+    return gather(x, indices, axis=axis or 0)
+
+
+def take_along_axis(x: Array, indices: Any, /, *, axis: int = -1) -> Array:
+    indices = _integers(indices)
+    axis %= x.ndim
+    shape = tuple(
+        x.shape[d] if d != axis and indices.shape[d] == 1 else indices.shape[d]
+        for d in range(x.ndim)
+    )
+
+    def place(position: Position, find: _Find) -> tuple[int | None, ...]:
+        own = [0 if n == 1 else p for p, n in zip(position, x.shape, strict=True)]
+        slot = tuple(0 if n == 1 else p for p, n in zip(position, indices.shape, strict=True))
+        return (*own[:axis], find(slot), *own[axis + 1 :])
+
+    return _read(x, Loop(shape, indices, lambda slot: x.shape[axis], place))
+
+
+def group(indices: Any, size: int, /, *, mode: str = "raise") -> tuple[Array, Array]:
+    members: dict[int | None, list[int]] = defaultdict(list)
+    for position, place in enumerate(_resolve(_integers(indices), lambda _: size, mode).values()):
+        members[place].append(position)
+    order: list[int] = []
+    offsets = [0]
+    for place in range(size):
+        order += members.get(place, [])
+        offsets.append(len(order))
+    return np.array(order + members[None], np.int64), np.array(offsets, np.int64)
+
+
+def segment_reduce(
+    x: Array,
+    offsets: Any,
+    /,
+    *,
+    indices: Any = None,
+    weights: Any = None,
+    reduction: str = "add",
+    mode: str = "raise",
+    fill_value: Any = 0,
+    out: Array | None = None,
+) -> Array:
+    cuts = _integers(offsets).tolist()
+    listed = _integers(list(range(len(x))) if indices is None else indices)
+    for i, cut in enumerate(cuts):
+        if mode == "raise" and not (cuts[i - 1] if i else 0) <= cut <= len(listed):
+            raise ValueError(f"offsets[{i}] is {cut}")
+    rows = list(_resolve(listed, lambda _: len(x), mode).values())
+    cuts = [max(0, min(cut, len(listed))) for cut in cuts]
+    shape, source, items = (len(cuts) - 1, *x.shape[1:]), _items(x), {}
+    if weights is not None:
+        weights = weights if isinstance(weights, np.ndarray) else np.array(weights, x.dtype)
+        scales = _items(weights)
+    for segment, *column in _positions(shape):
+        kept = [p for p in range(cuts[segment], cuts[segment + 1]) if rows[p] is not None]
+        terms = [source.item((rows[p], *column)) for p in kept]
+        if not terms:
+            item = _fill(fill_value, x)
+        elif weights is None:
+            item = _arithmetic.fold(x.dtype.name, reduction, terms)
+        else:
+            factors = [scales.item((p, *column)[: weights.ndim]) for p in kept]
+            item = _arithmetic.weighted_sum(x.dtype.name, terms, weights.dtype.name, factors)
+        items[segment, *column] = item
+    return _store(items, np.empty(shape, x.dtype) if out is None else out)
+
+
+# Gives the place that the index at a position of `indices` names, or None if it is ignored.
+_Find = Callable[[Position], int | None]
+
+
+class Loop(NamedTuple):
+    """The positions of a gather's result or a scatter's updates, and the place in x of each."""
+
+    shape: Position
+    indices: Array
+    size_for: Callable[[Position], int]  # the extent that the index at a position selects from
+    place: Callable[[Position, _Find], tuple[int | None, ...]]
+
+    def walk(self, mode: str) -> Iterator[tuple[Position, Any]]:
+        find = _resolve(self.indices, self.size_for, mode).__getitem__
+        for position in _positions(self.shape):
+            place = self.place(position, find)
+            yield position, None if None in place else place
+
+
+def along_axis(x: Position, indices: Any, axis: int = 0, batch_dims: int = 0) -> Loop:
+    indices = _integers(indices)
+    axis %= len(x)
+    end = axis + indices.ndim - batch_dims
+    return Loop(
+        x[:axis] + indices.shape[batch_dims:] + x[axis + 1 :],
+        indices,
+        lambda slot: x[axis],
+        lambda p, find: (*p[:axis], find(p[:batch_dims] + p[axis:end]), *p[end:]),
+    )
+
+
+def by_elements(x: Position, indices: Any, axis: int = 0) -> Loop:
+    indices = _integers(indices)
+    axis %= len(x)
+    return Loop(
+        indices.shape,
+        indices,
+        lambda slot: x[axis],
+        lambda p, find: (*p[:axis], find(p), *p[axis + 1 :]),
+    )
+
+
+def by_tuples(x: Position, indices: Any, batch_dims: int = 0) -> Loop:
+    indices = _integers(indices)
+    rank, count = indices.ndim - 1, indices.shape[-1]
+    return Loop(
+        indices.shape[:-1] + x[batch_dims + count :],
+        indices,
+        lambda slot: x[batch_dims + slot[-1]],
+        lambda p, find: (*p[:batch_dims], *(find((*p[:rank], c)) for c in range(count)), *p[rank:]),
+    )
+
+
+def by_slices(
+    x: Position,
+    starts: Sequence[int | None],
+    stops: Sequence[int | None],
+    steps: Sequence[int | None] | None = None,
+    axes: Sequence[int] | None = None,
+) -> Loop:
+    kept = [range(extent) for extent in x]
+    for i, axis in enumerate(range(len(starts)) if axes is None else axes):
+        kept[axis] = kept[axis][starts[i] : stops[i] : None if steps is None else steps[i]]
+    return Loop(
+        tuple(map(len, kept)),
+        _integers([]),
+        lambda slot: 0,
+        lambda p, find: tuple(along[i] for along, i in zip(kept, p, strict=True)),
+    )
+
+
+def _read(
+    x: Array, loop: Loop, mode: str = "raise", fill_value: Any = 0, out: Array | None = None
+) -> Array:
+    source, fill = _items(x), _fill(fill_value, x)
+    items = {at: fill if place is None else source.item(place) for at, place in loop.walk(mode)}
+    return _store(items, np.empty(loop.shape, x.dtype) if out is None else out)
+
+
+def _write(
+    x: Array,
+    loop: Loop,
+    updates: Any,
+    reduction: str | None = None,
+    include_self: bool = True,
+    mode: str = "raise",
+    out: Array | None = None,
+) -> Array:
+    updates = updates if isinstance(updates, np.ndarray) else np.array(updates, x.dtype)
+    source, values = _items(x), np.broadcast_to(_items(updates), loop.shape)
+    arrivals = defaultdict(list)
+    for position, place in loop.walk(mode):
+        if place is not None:
+            arrivals[place].append(values.item(position))
+    items = {} if out is x else {place: source.item(place) for place in _positions(x.shape)}
+    for place, arrived in arrivals.items():
+        if reduction is None:
+            items[place] = arrived[-1]
+        else:
+            own = [source.item(place)] if include_self else []
+            items[place] = _arithmetic.fold(x.dtype.name, reduction, own + arrived)
+    return _store(items, np.empty(x.shape, x.dtype) if out is None else out)
+
+
+def _resolve(
+    indices: Array, size_for: Callable[[Position], int], mode: str
+) -> dict[Position, int | None]:
+    places = {}
+    for slot in _positions(indices.shape):
+        index, size = int(indices.item(slot)), size_for(slot)
+        is_valid = (0 if mode == "pad" else -size) <= index < size
+        if not is_valid and mode == "raise":
+            raise IndexError(f"indices{list(slot) or ''} is {index}")
+        places[slot] = index % size if is_valid else None
+    return places
+
+
+def _positions(shape: Position) -> Iterator[Position]:
+    return itertools.product(*map(range, shape))
+
+
+def _integers(values: Any) -> Array:
+    return values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+
+
+def _items(array: Array) -> Array:
+    """View an array so that `item` gives an element's little-endian bytes."""
+    return (array if array.dtype.isnative else array.byteswap()).view(f"V{array.itemsize}")
+
+
+def _fill(value: Any, x: Array) -> bytes:
+    is_default = type(value) is int and value == 0
+    return bytes(x.itemsize) if is_default else _items(np.array(value, x.dtype)).item()
+
+
+def _store(items: dict[Position, bytes], out: Array) -> Array:
+    """Every input has been read by now."""
+    target = out.view(f"V{out.itemsize}")
+    for position, item in items.items():
+        is_native = out.dtype.isnative
+        target[position] = (
+            item if is_native else np.frombuffer(item, out.dtype).byteswap().tobytes()
+        )
+    return out
