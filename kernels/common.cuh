@@ -35,6 +35,10 @@ DEVICE u32 lane_id() { return threadIdx.x % kWarpSize; }
 DEVICE u32 warp_id() { return threadIdx.x / kWarpSize; }
 DEVICE u32 lanes_below() { return (1u << lane_id()) - 1; }
 
+// Goes between a batch of loads and their uses. Otherwise ptxas moves the first use up, where it
+// waits for its load before the others are issued. The whole warp must call it.
+DEVICE void keep_loads_together() { __syncwarp(); }
+
 template <class To, class From> DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
   To to;

@@ -22,8 +22,20 @@ __global__ void __launch_bounds__(kThreads) fold_flat(const __grid_constant__ Fo
   const u32 first_slot = runs.bounds[0];
   if constexpr (!Fold::kOverwrites) {
     const u32 slot_count = runs.bounds[runs.count] - first_slot;
-#pragma unroll 4
-    for (u32 i = threadIdx.x; i < slot_count; i += kThreads) staged[i] = updates[first_slot + i];
+#pragma unroll 1
+    for (u32 first = 0; first < slot_count; first += kThreads * kChainLoads) {
+      u32 slots[kChainLoads];
+      bool live[kChainLoads];
+      deal_positions(first, slot_count, slots, live);
+      Word words[kChainLoads];
+#pragma unroll
+      for (int i = 0; i < kChainLoads; ++i) words[i] = live[i] ? updates[first_slot + slots[i]] : 0;
+      keep_loads_together();
+#pragma unroll
+      for (int i = 0; i < kChainLoads; ++i) {
+        if (live[i]) staged[slots[i]] = words[i];
+      }
+    }
     __syncthreads();
   }
 

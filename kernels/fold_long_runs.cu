@@ -18,7 +18,7 @@ struct FoldLongRunsArgs {
   Nest<2> row;      // out, updates
 };
 
-constexpr int kStageLoads = 16;
+constexpr int kFoldUnroll = 16;
 constexpr int kStageBytes = 16384;
 template <class Word>
 constexpr int kStageItems = kStageBytes / (sizeof(Word) < 4 ? 4 : sizeof(Word));
@@ -74,7 +74,7 @@ template <class Fold> DEVICE void fold_long_run(const FoldLongRunsArgs& args, Ru
     if (folds && filled > 0) {
       const u32 count = smaller(stage_slots, length - (filled - stage_slots));
       const Word* const column = stages[stage ^ 1] + threadIdx.x;
-#pragma unroll kStageLoads
+#pragma unroll kFoldUnroll
       for (u32 i = 0; i < count; ++i) chain.append(column[i * strip_items]);
     }
     __syncthreads();
@@ -83,7 +83,7 @@ template <class Fold> DEVICE void fold_long_run(const FoldLongRunsArgs& args, Ru
 }
 
 template <class Fold>
-__global__ void __launch_bounds__(kWarpSize + kThreads)
+__global__ void __launch_bounds__(kWarpSize + kThreads, 2)
     fold_long_runs(const __grid_constant__ FoldLongRunsArgs args) {
   const u32 strip = args.strip_count.remainder(blockIdx.x);
   const u32 group_count = args.strip_count.quotient(gridDim.x);

@@ -1,9 +1,16 @@
-// Floating-point arithmetic, on bit patterns. No other file holds inline PTX or a float type.
+// Inline PTX, mostly floating-point arithmetic on bit patterns. No other file holds any, or a float.
 //
 // CuPy compiles with -ftz=true and cannot be told otherwise, so a C++ `+`, comparison or cast
 // would flush subnormals. Spelled out, each operation is one IEEE step and is never fused.
 #pragma once
 #include "common.cuh"
+
+// In this form ptxas tests all the bits of a byte in one instruction; in C++ each takes three.
+DEVICE bool has_bit(u32 bits, u32 mask) {
+  u32 kept;
+  asm("and.b32 %0, %1, %2;" : "=r"(kept) : "r"(bits), "r"(mask));
+  return kept != 0;
+}
 
 DEVICE u32 float_add(u32 a, u32 b) {
   u32 sum;

@@ -3,7 +3,7 @@
 // Each pass sorts stably by one digit, least significant first. A block owns a chunk of whole
 // tiles. Every counter has one writer, and no block waits for another, so nothing is atomic.
 #pragma once
-#include "common.cuh"
+#include "ptx.cuh"
 
 constexpr int kMaxDigitBits = 9;
 constexpr int kMaxDigits = 1 << kMaxDigitBits;
@@ -29,13 +29,13 @@ struct RadixPass {
   // came before this lane's. The whole warp must call it.
   template <class Counter> DEVICE u32 count_in_warp(Counter* counters, u32 digit, bool live) const {
     // A ballot a bit costs the same for any keys; match.any slows with the number of distinct ones.
-    u32 peers = __ballot_sync(kAllLanes, live);
+    u32 others = __ballot_sync(kAllLanes, !live);
 #pragma unroll
     for (int bit = 0; bit < kMaxDigitBits; ++bit) {
-      const bool set = digit >> bit & 1;
-      const u32 lanes_set = __ballot_sync(kAllLanes, set);
-      peers &= set ? lanes_set : ~lanes_set;
+      const bool set = has_bit(digit, 1 << bit);
+      others |= __ballot_sync(kAllLanes, set) ^ (set ? kAllLanes : 0);
     }
+    const u32 peers = ~others;
     const u32 before = live ? counters[digit] + __popc(peers & lanes_below()) : 0;
     __syncwarp();
     if (live && peers >> lane_id() == 1) counters[digit] = Counter(before + 1);

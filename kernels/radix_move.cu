@@ -73,7 +73,8 @@ DEVICE void lay_out_tile(const RadixPass& pass, u16 (&counters)[kWarps][kMaxDigi
 }
 
 template <class Key, class Payload>
-__global__ void __launch_bounds__(kThreads) radix_move(const __grid_constant__ RadixMoveArgs args) {
+__global__ void __launch_bounds__(kThreads, sizeof(Key) < 8 && sizeof(Payload) < 8 ? 3 : 2)
+    radix_move(const __grid_constant__ RadixMoveArgs args) {
   using Staged = WordOf<(sizeof(Key) > sizeof(Payload) ? sizeof(Key) : sizeof(Payload))>;
   __shared__ u16 counters[kWarps][kMaxDigits];
   __shared__ u32 rank_to_target[kMaxDigits];
@@ -112,18 +113,18 @@ __global__ void __launch_bounds__(kThreads) radix_move(const __grid_constant__ R
     }
     __syncthreads();
 
-    Payload payloads[kKeysPerThread];
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      payloads[i] = all_payloads && slot(i) < end ? all_payloads[slot(i)] : Payload(slot(i));
-    }
-    u32 targets[kKeysPerThread];
+    u32 targets[kKeysPerThread] = {};
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
       if (tile + sorted_rank(i) >= end) continue;
       const Key key = Key(staged[sorted_rank(i)]);
       targets[i] = rank_to_target[pass.digit_of(key)] + sorted_rank(i);
       reinterpret_cast<Key*>(args.sorted_keys)[targets[i]] = key;
+    }
+    Payload payloads[kKeysPerThread];
+#pragma unroll
+    for (int i = 0; i < kKeysPerThread; ++i) {
+      payloads[i] = all_payloads && slot(i) < end ? all_payloads[slot(i)] : Payload(slot(i));
     }
     __syncthreads();
 #pragma unroll

@@ -120,7 +120,7 @@ DEVICE void apply_slot(const ScatterFewArgs& args, const Team& team, u32 positio
 }
 
 template <class Fold, class Word>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     scatter_few(const __grid_constant__ ScatterFewArgs args) {
   extern __shared__ u128 shared[];
   Slot* const resolved = reinterpret_cast<Slot*>(shared);

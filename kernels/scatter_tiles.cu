@@ -6,29 +6,7 @@
 // lanes that name one place, the lowest folds them all in lane order.
 #include "folds.cuh"
 #include "indices.cuh"
-#include "nest.cuh"
-
-// Lines by columns in shared memory, and the order in which threads walk them.
-struct Panel {
-  struct Cell {
-    u32 line, column;
-  };
-  Divisor inner;    // the extent that neighbouring threads walk
-  i64 lines_inner;  // whether that is the lines
-  u64 cell_count;
-  u64 pitch;  // cells from one line to the next, padded against bank conflicts
-
-  DEVICE Cell cell(u32 number) const {
-    const u32 outer = inner.quotient(number), rest = number - outer * u32(inner.value);
-    return lines_inner ? Cell{rest, outer} : Cell{outer, rest};
-  }
-  DEVICE u32 index_of(Cell cell) const { return cell.line * u32(pitch) + cell.column; }
-};
-
-struct Steps {
-  i64 line, column;
-  DEVICE i64 to(Panel::Cell cell) const { return cell.line * line + cell.column * column; }
-};
+#include "panel.cuh"
 
 struct ScatterTilesArgs {
   const char* x;  // null to work in place
@@ -49,6 +27,7 @@ struct ScatterTilesArgs {
 constexpr int kPlaceLoads = 8;
 constexpr int kStageLoads = 4;
 constexpr u16 kNoColumn = 0xffff;
+constexpr u32 kNoCell = ~0u;
 
 template <class Fold> struct Tile {
   using Item = typename Fold::Item;
@@ -65,26 +44,27 @@ template <class Fold> struct Tile {
   u16* keys;
   Word* updates;
 
-  DEVICE bool holds(u32 number, const Panel& panel) const {
-    return number < panel.cell_count && panel.cell(number).line < lines;
+  DEVICE void clear_marks() const {
+    const u32 word_count = u32(args.keys_at - args.marks_at) / sizeof(u128);
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < word_count; i += kThreads) reinterpret_cast<u128*>(marks)[i] = {};
   }
 
   DEVICE void load_places(const char* x, const Steps& steps) const {
+    Walk walk(args.places, steps, lines);
 #pragma unroll 1
-    for (u32 first = threadIdx.x; first < args.places.cell_count; first += kThreads * kPlaceLoads) {
-      Word words[kPlaceLoads];
+    for (u32 done = 0; done < walk.length(); done += kPlaceLoads) {
+      Word words[kPlaceLoads] = {};
+      u32 indices[kPlaceLoads];
 #pragma unroll
-      for (int i = 0; i < kPlaceLoads; ++i) {
-        const u32 number = first + i * kThreads;
-        if (holds(number, args.places)) words[i] = load<Word>(x + steps.to(args.places.cell(number)));
+      for (int i = 0; i < kPlaceLoads; ++i, walk.advance()) {
+        indices[i] = walk.is_at_cell() ? walk.cursor.index : kNoCell;
+        if (walk.is_at_cell()) words[i] = load<Word>(x + walk.cursor.offset);
       }
+      keep_loads_together();
 #pragma unroll
       for (int i = 0; i < kPlaceLoads; ++i) {
-        const u32 number = first + i * kThreads;
-        if (!holds(number, args.places)) continue;
-        const u32 at = args.places.index_of(args.places.cell(number));
-        places[at] = Bits(words[i]);
-        marks[at] = 0;
+        if (indices[i] != kNoCell) places[indices[i]] = Bits(words[i]);
       }
     }
   }
@@ -96,9 +76,8 @@ template <class Fold> struct Tile {
     Word words[kStageLoads];
 #pragma unroll
     for (int i = 0; i < kStageLoads; ++i) {
-      const u32 number = i * kThreads + threadIdx.x;
-      cells[i] = args.stage.cell(number);
-      found[i] = live[i] = holds(number, args.stage) && cells[i].column < length;
+      cells[i] = args.stage.cell(i * kThreads + threadIdx.x);
+      found[i] = live[i] = cells[i].line < lines && cells[i].column < length;
       index_offsets[i] = index_base + args.index_steps.to(cells[i]);
       if (live[i]) words[i] = args.updates.read<Word>(update_base + args.update_steps.to(cells[i]));
     }
@@ -145,18 +124,17 @@ template <class Fold> struct Tile {
 
   DEVICE void store_places(char* out) const {
 #pragma unroll 2
-    for (u32 number = threadIdx.x; number < args.places.cell_count; number += kThreads) {
-      if (!holds(number, args.places)) continue;
-      const Panel::Cell cell = args.places.cell(number);
-      const u32 at = args.places.index_of(cell);
+    for (Walk walk(args.places, args.out_steps, lines); !walk.is_over(); walk.advance()) {
+      if (!walk.is_at_cell()) continue;
+      const u32 at = walk.cursor.index;
       const Word word = Word(marks[at] ? Fold::finish(State(places[at]), marks[at]) : places[at]);
-      if (marks[at] || args.x) store(out + args.out_steps.to(cell), word);
+      if (marks[at] || args.x) store(out + walk.cursor.offset, word);
     }
   }
 };
 
 template <class Fold>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     scatter_tiles(const __grid_constant__ ScatterTilesArgs args) {
   extern __shared__ u128 shared[];
   char* const memory = reinterpret_cast<char*>(shared);
@@ -167,6 +145,7 @@ __global__ void __launch_bounds__(kThreads)
                            reinterpret_cast<typename Tile<Fold>::Mark*>(memory + args.marks_at),
                            reinterpret_cast<u16*>(memory + args.keys_at),
                            reinterpret_cast<typename Tile<Fold>::Word*>(memory + args.updates_at)};
+  tile.clear_marks();
   tile.load_places(args.x ? args.x + x : args.out + out, args.x_steps);
 #pragma unroll 1
   for (u32 first = 0; first < args.list_length; first += u32(args.stage_length)) {

@@ -80,11 +80,13 @@ template <class Fold, class Word, class Weight> struct Column {
   }
 
   DEVICE void fold_alone(Chain<Fold, Word>& chain, Segment segment) const {
+    // Weights take registers too.
+    constexpr int kLoads = kWeighs<Weight> ? kChainLoads * 3 / 4 : kChainLoads;
 #pragma unroll 1
-    for (u64 first = segment.begin; first < segment.end; first += kChainLoads) {
-      const auto terms = load_terms<kChainLoads>(first, 1, segment.end);
+    for (u64 first = segment.begin; first < segment.end; first += kLoads) {
+      const auto terms = load_terms<kLoads>(first, 1, segment.end);
 #pragma unroll
-      for (int i = 0; i < kChainLoads; ++i) append(chain, terms, i);
+      for (int i = 0; i < kLoads; ++i) append(chain, terms, i);
     }
   }
 
@@ -96,9 +98,15 @@ template <class Fold, class Word, class Weight> struct Column {
     const u32 teams = u32(args.block_segments), width = u32(args.strip_words.value);
     const u32 round = teams * kSharedLoads;
     const u64 end = loads ? segment.end : 0;
-    auto terms = load_terms<kSharedLoads>(segment.begin + team, teams, end);
+    // Each round's loads are in flight while the round before is folded.
 #pragma unroll 1
-    for (u64 first = segment.begin; first < segment.end; first += round) {
+    for (u64 first = segment.begin; first < segment.end + round; first += round) {
+      const auto terms = load_terms<kSharedLoads>(first + team, teams, end);
+      if (folds && first > segment.begin) {
+#pragma unroll 4
+        for (u32 p = 0; p < round; ++p) append(chain, stage, (p - team) * width + threadIdx.x);
+      }
+      __syncthreads();
 #pragma unroll
       for (int i = 0; i < kSharedLoads; ++i) {
         if (!loads) continue;
@@ -109,18 +117,12 @@ template <class Fold, class Word, class Weight> struct Column {
         if constexpr (kWeighs<Weight>) stage.weights[at] = terms.weights[i];
       }
       __syncthreads();
-      terms = load_terms<kSharedLoads>(first + round + team, teams, end);
-      if (folds) {
-#pragma unroll 4
-        for (u32 p = 0; p < round; ++p) append(chain, stage, p * width + threadIdx.x - team * width);
-      }
-      __syncthreads();
     }
   }
 };
 
 template <class Fold, class Word, class Weight>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     segment_reduce(const __grid_constant__ SegmentReduceArgs args) {
   const Offsets& offsets = args.offsets;
   const u64 first = args.strip_count.quotient(blockIdx.x) * args.block_segments;

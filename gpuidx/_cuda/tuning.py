@@ -38,9 +38,10 @@ class Tuning:
 
     # Folding sorted runs
     rows_block_words: int = 2048  # words of updates that a block of fold_rows aims for
-    rows_longest_run: int = 256  # longer runs go to fold_long_runs
+    rows_longest_run: int = 256  # longer runs go to fold_long_runs,
+    rows_bytes_per_step: int = 2**18  # unless the call moves this much for each of their slots
     flat_span: int = 2048  # slots for a block of fold_flat, 2048 at most
-    flat_longest_run: int = 512
+    flat_longest_run: int = 2048
     long_run_strip_bytes: int = 32  # a hot row is split among blocks in strips this wide
 
     # segment_reduce

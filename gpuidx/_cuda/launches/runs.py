@@ -14,6 +14,7 @@ from gpuidx._plan import Axis
 
 _RUN_BYTES = _ROW_OFFSET_BYTES = 8
 _ROWS_SPANS = range(8, 512 + 1)
+_MOST_ROWS_IN_A_RUN = 4096  # their offsets must fit shared memory
 
 
 class FoldFlatArgs(NamedTuple):
@@ -57,7 +58,10 @@ def fold_rows(builder: Builder, job: Scatter) -> None:
     strip_count = ceil_div(_plan.size(row), THREADS)
     strip_words = ceil_div(_plan.size(row), strip_count)
     span = max(_ROWS_SPANS[0], min(tuning.rows_block_words // strip_words, _ROWS_SPANS[-1]))
-    scatter = _sorted(builder, job, span, tuning.rows_longest_run, carried=False)
+    # A run may take as long as the rest of the call before it is worth a block to itself.
+    affordable = job.slot_count * _plan.size(row) * job.word // tuning.rows_bytes_per_step
+    longest_run = max(tuning.rows_longest_run, min(affordable, _MOST_ROWS_IN_A_RUN))
+    scatter = _sorted(builder, job, span, longest_run, carried=False)
     args = FoldRowsArgs(
         scatter=scatter,
         updates=job.updates.source,
@@ -68,7 +72,7 @@ def fold_rows(builder: Builder, job: Scatter) -> None:
         row=nest(row, 2),
     )
     blocks = ceil_div(job.slot_count, span) * strip_count
-    shared_bytes = (span + tuning.rows_longest_run) * _ROW_OFFSET_BYTES
+    shared_bytes = (span + longest_run) * _ROW_OFFSET_BYTES
     builder.launch("fold_rows", (job.fold_name, word_name(job.word)), blocks, args, shared_bytes)
     _fold_long_runs(builder, job, scatter, carried=False)
 

@@ -68,16 +68,16 @@ def sort(
     key_size = 8 if wide else 4
     key_type = word_name(key_size)
     pass_count = ceil_div(key_bits, builder.tuning.digit_bits)
-    bits = ceil_div(key_bits, pass_count)
+    widths = [(key_bits + number) // pass_count for number in range(pass_count)]
     chunk_keys = ceil_div(count, TILE_KEYS * builder.tuning.most_chunks) * TILE_KEYS
     chunks = ceil_div(count, chunk_keys)
 
     keys, sorted_keys = (builder.scratch(count * key_size) for _ in range(2))
     payload_buffers = [builder.scratch(count * payload_size) for _ in range(min(2, pass_count))]
-    counts = builder.scratch(chunks * _COUNT_BYTES << bits)
-    totals = builder.scratch(_COUNT_BYTES << bits)
-    for number in range(pass_count):
-        radix = RadixPass(count, chunk_keys, number * bits, bits, counts)
+    counts = builder.scratch(chunks * _COUNT_BYTES << max(widths))
+    totals = builder.scratch(_COUNT_BYTES << max(widths))
+    for number, bits in enumerate(widths):
+        radix = RadixPass(count, chunk_keys, sum(widths[:number]), bits, counts)
         if number:
             builder.launch("radix_count", (key_type,), chunks, RadixCountArgs(keys, radix))
         else:

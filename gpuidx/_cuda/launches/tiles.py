@@ -29,7 +29,7 @@ _SECTOR_BYTES = 32
 class Panel(NamedTuple):
     inner: Divisor
     lines_inner: int
-    cell_count: int
+    columns: int
     pitch: int
 
 
@@ -195,4 +195,4 @@ def _tile(job: Scatter, lines: Lines, count: int) -> Tile:
 def _panel(lines: int, columns: int, lines_inner: bool) -> Panel:
     # An odd pitch puts the cells of one column in different banks.
     inner, pitch = (lines, columns | 1) if lines_inner else (columns, columns)
-    return Panel(divisor(inner), lines_inner, lines * columns, pitch)
+    return Panel(divisor(inner), lines_inner, columns, pitch)

@@ -17,7 +17,7 @@ _PATHS = {
     "tiles": elements((3, 25), (3, 70), axis=1),
     "rows": tuples((15, 20, 3), (1030, 2)),
     "rows_vectors": tuples((15, 20, 8), (1030, 2)),
-    "flat": tuples((15, 20), (2100, 2)),
+    "flat": tuples((15, 20), (3300, 2)),
 }
 _SEGMENT_ROWS = {"segments": 3, "segments_vectors": 8}
 _FLOAT_FOLDS = [fold for fold in FOLDS if fold[0] in FLOATS + COMPLEX]

@@ -74,7 +74,9 @@ def _sorted_row_length(random: Random, action: str, length: int) -> Call:
     return builders.with_argument(base, 2, base.args[2][:, :1] if length == 257 else base.args[2])
 
 
-@family("size/run", ("add", "mean", "overwrite"), (1, 3, 9), [*_around(256, 512), 4096, 4097, 9000])
+@family(
+    "size/run", ("add", "mean", "overwrite"), (1, 3, 9), [*_around(256, 2048), 4096, 4097, 9000]
+)
 def _run_length(random: Random, action: str, width: int, length: int) -> Call:
     """One hot place after a few others, so that its run starts inside a span."""
     base = _act(random, action, tuples((5, 8, width), (length + 900, 2)))

@@ -30,6 +30,7 @@ void* dynamic_shared();
 
 // The inline PTX that the kernels use, named by opcode.
 namespace ptx {
+u32 and_b32(u32 a, u32 b);
 u32 add_rn_f32(u32 a, u32 b);
 u64 add_rn_f64(u64 a, u64 b);
 u32 mul_rn_f32(u32 a, u32 b);

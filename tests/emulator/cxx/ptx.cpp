@@ -16,6 +16,7 @@ u64 bits_of(double value) { return value != value ? ~0ull >> 1 : std::bit_cast<u
 
 int count_bits(u32 bits) { return std::popcount(bits); }
 
+u32 ptx::and_b32(u32 a, u32 b) { return a & b; }
 u32 ptx::add_rn_f32(u32 a, u32 b) { return bits_of(number(a) + number(b)); }
 u64 ptx::add_rn_f64(u64 a, u64 b) { return bits_of(number(a) + number(b)); }
 u32 ptx::mul_rn_f32(u32 a, u32 b) { return bits_of(number(a) * number(b)); }

@@ -1,0 +1,45 @@
+import os
+from contextlib import nullcontext
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuidx.conformance._devices import Cpu, Cuda
+from tests import emulator
+from tests.real_gpu import RealGpu, has_gpu
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("seeded", derandomize=True, max_examples=150, **_COMMON)
+settings.register_profile("campaign", max_examples=20_000, print_blob=True, **_COMMON)
+settings.load_profile("seeded")
+
+# JAX would take most of a real GPU's memory for itself, in every test process.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+GPUS = ["emulated", *([pytest.param("cuda", marks=pytest.mark.gpu)] if has_gpu() else [])]
+
+
+def pytest_collection_modifyitems(items):
+    if not has_gpu():
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def device(request):
+    """Performs calls written with NumPy arrays, on each device in turn."""
+    with emulator.device() if request.param == "emulated" else nullcontext():
+        yield Cpu() if request.param == "cpu" else Cuda(0)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """For tests that hold CuPy arrays themselves."""
+    with emulator.device() if request.param == "emulated" else nullcontext(RealGpu()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def emulated():
+    """For tests that need the emulator's counts or its checks."""
+    with emulator.device() as opened:
+        yield opened

@@ -1,0 +1,205 @@
+"""What NVIDIA's compiler makes of the kernels. The emulator can see none of this."""
+
+import re
+from functools import cache
+from unittest import mock
+
+import pytest
+
+from gpuidx._cuda import runtime, sources, tuning
+from gpuidx._cuda.structs import THREADS, Slot
+from gpuidx.conformance._calls import observe
+from gpuidx.conformance._cases import CASES
+from gpuidx.conformance._devices import Cuda
+from tests.cuda import nvrtc
+from tests.cuda.variants import VARIANTS, file_of
+
+BATCH = 16
+BATCHES = {
+    f"{kernel}-{first}": (kernel, names[first : first + BATCH])
+    for kernel, names in VARIANTS.items()
+    for first in range(0, len(names), BATCH)
+}
+REGISTERS, SHARED_BYTES = 65536, 228 * 1024  # of one multiprocessor of an H100
+# Blocks that must fit a multiprocessor at once. Kernels with few keep more loads in flight.
+RESIDENT_BLOCKS = {
+    "fold_long_runs": 2,
+    "radix_move": 2,
+    "segment_reduce": 2,
+    "fold_rows": 3,
+    "scatter_few": 3,
+}
+
+
+def compile_kernel(kernel, names, arch=90):
+    return nvrtc.compile_source(sources.source_of(file_of(kernel)), names, arch)
+
+
+def assert_exact(compiled):
+    assert "st.global" in " ".join(nvrtc.opcodes(compiled.ptx)).replace(".volatile", "")
+    assert nvrtc.atomics(compiled.ptx) == set()
+    assert nvrtc.flushes(compiled.ptx) == set()
+    assert nvrtc.fusable(compiled.ptx) == set()
+    assert "warning" not in compiled.log
+
+
+def test_every_kernel_file_has_its_variants_listed():
+    assert {file_of(kernel) for kernel in VARIANTS} == {f.name for f in sources.FOLDER.glob("*.cu")}
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_every_variant_for_sm_90(batch):
+    kernel, names = BATCHES[batch]
+    compiled = compile_kernel(kernel, names)
+    assert_exact(compiled)
+    threads = THREADS + 32 * (kernel == "fold_long_runs")
+    for name in names:
+        used = nvrtc.resources(compiled, name)
+        assert used.local_bytes == 0, name
+        blocks = RESIDENT_BLOCKS.get(kernel, 4)
+        assert used.registers * threads * blocks <= REGISTERS, name
+        assert used.shared_bytes * blocks <= SHARED_BYTES, name
+    # The host lets this kernel's dynamic shared memory fill the device's.
+    assert kernel != "scatter_tiles" or used.shared_bytes == 0
+
+
+@pytest.mark.parametrize("arch", [75, 80, 100, 120])
+def test_a_sample_for_other_architectures(arch):
+    for kernel, names in VARIANTS.items():
+        halves = [name for name in names if "Mean<Float16" in name or "Mean<BFloat16" in name]
+        assert_exact(compile_kernel(kernel, [(halves or names)[arch % len(halves or names)]], arch))
+
+
+def planted(body, options=sources.OPTIONS):
+    code = f"__global__ void __launch_bounds__(1024, 2) planted(float* p, int n) {{ {body} }}"
+    return nvrtc.compile_source(code, ["planted"], options=options)
+
+
+@pytest.mark.parametrize("body", ["p[1] = atomicAdd(p, 1.f);", "atomicAdd((int*)p, n);"])
+def test_an_atomic_is_found(body):
+    assert nvrtc.atomics(planted(body).ptx)
+
+
+def test_a_vote_or_a_barriers_reduction_is_no_atomic():
+    compiled = planted("p[0] = __syncthreads_or(n) + __reduce_add_sync(~0u, n);")
+    assert any("red" in opcode for opcode in nvrtc.opcodes(compiled.ptx))
+    assert not nvrtc.atomics(compiled.ptx)
+
+
+@pytest.mark.parametrize("body", ["p[0] += p[1];", "p[0] = __fadd_rn(p[0], p[1]);"])
+def test_flushing_is_found(body):
+    assert nvrtc.flushes(planted(body).ptx)
+
+
+@pytest.mark.parametrize("body", ["p[0] += p[1] * p[2];", "((double*)p)[0] *= ((double*)p)[1];"])
+def test_fusing_is_found(body):
+    assert nvrtc.fusable(planted(body, options=()).ptx)
+
+
+def test_local_memory_is_found():
+    body = "float a[99]; for (int i = 0; i < 99; ++i) a[i] = p[i]; a[n / 2] = 1; p[0] = a[n];"
+    assert nvrtc.resources(planted(body), "planted").local_bytes > 0
+
+
+@cache
+def instructions(name):
+    return nvrtc.machine_code(compile_kernel(name.split("<")[0], [name]))[name]
+
+
+def most_loads_in_flight(code, load):
+    """The longest row of such loads among which no instruction reads what one of them loaded."""
+    most, count, pending = 0, 0, set()
+    for instruction in code:
+        opcode, *operands = re.sub(r"^@\S+ ", "", instruction).split(None, 1)
+        first, _, rest = "".join(operands).partition(",")
+        read = set(map(int, re.findall(r"\bR(\d+)", rest + first * opcode.startswith("ST"))))
+        if read & pending:
+            count, pending = 0, set()
+        if opcode == load:
+            count += 1
+            pending |= set(range(int(first[1:]), int(first[1:]) + (4 if "128" in load else 1)))
+        most = max(most, count)
+    return most
+
+
+@pytest.mark.parametrize(
+    ("name", "load", "least"),
+    [
+        ("gather<u128, i32, 4>", "LDG.E.128", 4),
+        ("gather_unaligned<i32, 4>", "LDG.E.128", 4),
+        ("copy<u128, i32, 4>", "LDG.E.128", 4),
+        ("transpose<u32>", "LDG.E", 4),
+        ("scatter_few<FloatAdd<Float32>, u128>", "LDG.E.128", 8),
+        ("scatter_tiles<FloatAdd<Float32>>", "LDG.E", 8),
+        ("radix_count<u32>", "LDG.E", 4),
+        ("radix_move<u32, u32>", "LDG.E", 16),
+        ("fold_rows<FloatAdd<Float32>, u128>", "LDG.E.128", 8),
+        ("fold_flat<FloatAdd<Float32>>", "LDG.E", 8),
+        ("fold_long_runs<FloatAdd<Float32>>", "LDG.E", 8),
+        ("segment_reduce<FloatAdd<Float32>, u128, Unweighted>", "LDG.E.128", 6),
+    ],
+)
+def test_hot_loops_keep_wide_loads_in_flight_and_divide_by_multiplying(name, load, least):
+    code = instructions(name)
+    assert most_loads_in_flight(code, load) >= least
+    # A division is a call, or starts from a reciprocal.
+    assert not [line for line in code if re.search(r"\b(CALL|MUFU|ATOM|RED)[.\sGS]", line)]
+
+
+def test_loads_that_wait_for_each_other_are_found():
+    compiled = planted("for (int i = 0; i < 8; ++i) n = ((int*)p)[n]; p[0] = n;")
+    assert most_loads_in_flight(nvrtc.machine_code(compiled)["planted"], "LDG.E") == 1
+
+
+def field_paths(args, prefix=""):
+    """The C++ name of each 8-byte field, in the order that Python packs them."""
+    if isinstance(args, int | Slot):
+        return [prefix.removeprefix(".")]
+    names = (
+        [f".{n}" for n in args._fields]
+        if hasattr(args, "_fields")
+        else map("[{}]".format, range(len(args)))
+    )
+    return [
+        path
+        for name, field in zip(names, args, strict=True)
+        for path in field_paths(field, prefix + name)
+    ]
+
+
+def compiled_offsets(file, struct, paths):
+    """Ask the compiler for the struct's size, and each field's offset and size."""
+    numbers = [f"sizeof({struct})"]
+    for path in paths:
+        numbers += [f"(u64)&(({struct}*)0)->{path}", f"sizeof((({struct}*)0)->{path})"]
+    code = f'extern "C" __device__ u64 layout[] = {{{", ".join(numbers)}}};'
+    ptx = nvrtc.compile_source(sources.source_of(file) + code, []).ptx
+    data = bytes(map(int, re.search(r"layout\[\d+\] = \{(.*?)\}", ptx, re.DOTALL)[1].split(",")))
+    return [int.from_bytes(data[i : i + 8], "little") for i in range(0, 8 * len(numbers), 8)]
+
+
+def packed_offsets(paths):
+    return [8 * len(paths), *(number for i in range(len(paths)) for number in (8 * i, 8))]
+
+
+def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
+    launches = {}
+
+    def note(queue, launch):
+        launches[launch.kernel.name.split("<")[0]] = launch
+
+    with mock.patch.multiple(runtime.Queue, load=note, launch=lambda *_: None):
+        for name, case in CASES.items():
+            if name.startswith(("large/", "fold/float32/add", "index_dtype/segment_reduce")):
+                with tuning.override(**case.tuning):
+                    observe(case.build(), Cuda(0).perform)
+    assert launches.keys() == VARIANTS.keys()
+    for launch in launches.values():
+        paths, struct = field_paths(launch.args), type(launch.args).__name__
+        assert compiled_offsets(launch.kernel.file, struct, paths) == packed_offsets(paths), struct
+
+
+def test_fields_packed_in_another_order_are_found():
+    right, wrong = ["value", "fraction", "shift"], ["value", "shift", "fraction"]
+    assert compiled_offsets("copy.cu", "Divisor", right) == packed_offsets(right)
+    assert compiled_offsets("copy.cu", "Divisor", wrong) != packed_offsets(wrong)

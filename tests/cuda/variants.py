@@ -1,0 +1,66 @@
+"""Every instance of every kernel, listed without the help of the code that chooses among them."""
+
+from itertools import product
+
+WORDS = ("u8", "u16", "u32", "u64", "u128")
+KEYS = ("u32", "u64")
+FORMATS = {"Float16": "u16", "BFloat16": "u16", "Float32": "u32", "Float64": "u64"}
+
+
+def _reductions():
+    """Each with the words that it folds: one number, and a vector where it has one."""
+    vector = {"u8": "u64", "u16": "u128", "u32": "u128", "u64": "u128"}
+    yield from (("Any", ("u8", "u64")), ("All", ("u8", "u64")))
+    for word in vector:
+        for name in ("Add", "Mul"):
+            yield f"Integer{name}<{word}>", (word, vector[word])
+        for number in (word, f"i{word[1:]}"):
+            yield f"IntegerMin<{number}>", (word, vector[word])
+            yield f"IntegerMax<{number}>", (word, vector[word])
+            yield f"IntegerMean<{number}>", (word,)
+    for (number, word), name in product(FORMATS.items(), ("Add", "Mul", "Min", "Max", "Mean")):
+        yield f"Float{name}<{number}>", (word, vector[word])
+
+
+REDUCTIONS = dict(_reductions())
+FOLDS = {**REDUCTIONS, **{f"Overwrite<{word}>": (word,) for word in WORDS}}
+
+
+def _with_words(folds):
+    return [(fold, word) for fold, words in folds.items() for word in words]
+
+
+_WEIGHTED = [
+    (f"FloatAdd<{number}>", word, weight)
+    for number, item in FORMATS.items()
+    for word in (item, "u128")
+    for weight in ([number, "Float32"] if item == "u16" else [number])
+]
+_PARAMETERS = {
+    "check_indices": [(4,)],
+    "check_offsets": [()],
+    "copy": product(WORDS, ("i32", "i64"), [4]),
+    "finish_groups": product(KEYS),
+    "fold_flat": [(fold,) for fold in FOLDS if fold != "Overwrite<u128>"],
+    "fold_long_runs": product(REDUCTIONS),
+    "fold_rows": _with_words(FOLDS),
+    "gather": product(WORDS, ("i32", "i64"), [4]),
+    "gather_unaligned": product(("i32", "i64"), [4]),
+    "make_keys": product(KEYS),
+    "radix_count": product(KEYS),
+    "radix_move": product(KEYS, WORDS[:4]),
+    "radix_scan": [(8,)],
+    "scatter_few": _with_words(FOLDS),
+    "scatter_tiles": product(FOLDS),
+    "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS)] + _WEIGHTED,
+    "transpose": product(WORDS),
+}
+
+VARIANTS = {
+    kernel: [f"{kernel}<{', '.join(map(str, each))}>" if each else kernel for each in choices]
+    for kernel, choices in _PARAMETERS.items()
+}
+
+
+def file_of(kernel):
+    return "radix_count.cu" if kernel == "make_keys" else f"{kernel}.cu"

@@ -1,0 +1,38 @@
+"""A real GPU behind the emulator's interface."""
+
+from functools import cache
+
+import cupy
+import numpy as np
+
+
+@cache
+def has_gpu():
+    try:
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return False
+
+
+class RealGpu:
+    @property
+    def device_count(self):
+        return cupy.cuda.runtime.getDeviceCount()
+
+    def put(self, array):
+        result = cupy.empty(np.shape(array), np.asarray(array).dtype)
+        self.write(result, array)
+        return result
+
+    def write(self, target, array):
+        self.wait_for_all()
+        target.set(np.asarray(array, order="C"))
+        self.wait_for_all()
+
+    def get(self, array):
+        with array.device:
+            self.wait_for_all()
+            return array.get()
+
+    def wait_for_all(self):
+        cupy.cuda.runtime.deviceSynchronize()

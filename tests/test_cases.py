@@ -1,0 +1,57 @@
+"""The shared suite: every conformance case, on every device."""
+
+from unittest import mock
+
+import pytest
+
+from gpuidx._cuda import runtime, tuning
+from gpuidx.conformance._calls import observe
+from gpuidx.conformance._cases import CASES
+from gpuidx.conformance._devices import Cpu, Cuda
+from gpuidx.conformance._verdicts import expected, judge, stored_digests
+from tests.cuda.variants import VARIANTS
+
+PORTABLE = [name for name, case in CASES.items() if not case.needs_host]
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+def test_case(device, name):
+    assert judge(CASES[name], device).problem is None
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - set(PORTABLE)))
+def test_case_that_only_the_host_can_hold(name):
+    assert judge(CASES[name], Cpu()).problem is None
+
+
+def test_every_case_has_a_digest_and_no_other():
+    assert stored_digests().keys() == CASES.keys()
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_the_stored_digests_are_the_references(part):
+    for name, case in list(CASES.items())[part::4]:
+        call = case.build()
+        outcome = expected(call)
+        assert (outcome.error is None) == (call.error is None), (name, outcome.error)
+        assert outcome.digest() == stored_digests()[name], name
+
+
+def test_errors_have_the_same_text_on_a_gpu(gpu):
+    for name in PORTABLE:
+        if name.startswith("error/"):
+            texts = {str(observe(CASES[name].build(), d.perform).error) for d in (Cpu(), Cuda(0))}
+            assert len(texts) == 1, texts
+
+
+def test_the_cases_reach_every_kernel_variant_and_no_unlisted_one(emulated):
+    reached = set()
+
+    def note(queue, launch):
+        reached.add(launch.kernel.name)
+
+    with mock.patch.multiple(runtime.Queue, load=note, launch=lambda *_: None):
+        for name in PORTABLE:
+            with tuning.override(**CASES[name].tuning):
+                observe(CASES[name].build(), Cuda(0).perform)
+    assert reached == {name for names in VARIANTS.values() for name in names}

@@ -1,0 +1,183 @@
+"""Random calls against the reference: any shapes, layouts and overlap, through any kernel."""
+
+from unittest import mock
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuidx._cpu import walk
+from gpuidx._cuda import tuning
+from gpuidx.conformance import _reference
+from gpuidx.conformance._calls import call
+from gpuidx.conformance._cases import builders
+from gpuidx.conformance._cases.registry import FLOATS, FOLDS, INTEGERS, MODES
+from gpuidx.conformance._layouts import LAYOUTS, WRITABLE
+from gpuidx.conformance._random import Random
+from tests.helpers import FORCING, assert_matches_reference
+
+extents = st.sampled_from([1, 1, 2, 2, 3, 4, 5, 8, 0])
+seeds = st.integers(0, 2**32).map(str)
+modes = st.sampled_from(MODES)
+index_dtypes = st.sampled_from(INTEGERS)
+moved_dtypes = st.sampled_from(["uint8", "float16", "float32", "int64", "complex128", "V3", "V12"])
+flavors = st.sampled_from([None, None, "special", "subnormal"])
+
+
+def shapes(least, most):
+    return st.lists(extents, min_size=least, max_size=most).map(tuple)
+
+
+@st.composite
+def geometries(draw):
+    x = draw(shapes(1, 4))
+    axis = draw(st.integers(0, len(x) - 1))
+    batch = draw(st.integers(0, axis))
+    listed = draw(shapes(0, 2) | st.just((40,)))
+    cropped = [draw(st.just(extent) | st.integers(0, extent)) for extent in x]
+    cropped[axis] = draw(extents | st.just(40))
+    components = draw(st.integers(0, len(x) - batch))
+    choices = [
+        builders.rows(
+            x, x[:batch] + listed, axis=axis - draw(st.booleans()) * len(x), batch_dims=batch
+        ),
+        builders.elements(x, tuple(cropped), axis=axis),
+        builders.tuples(x, (*x[:batch], *listed, components), batch_dims=batch),
+    ]
+    return draw(st.sampled_from(choices))
+
+
+def check(device, data, build):
+    """Lay the call's arrays out at random, maybe with an `out`, and run it under some tuning."""
+    seed = data.draw(seeds, "seed")
+    names = [name for name in LAYOUTS if name != "swapped" or device.name == "cpu"]
+    layouts = data.draw(st.lists(st.sampled_from(names), min_size=4, max_size=4), "layouts")
+    out_layout = data.draw(st.sampled_from([name for name in names if name in WRITABLE]), "out's")
+    target = data.draw(st.sampled_from(["fresh", "out", "x", "overlap"]), "target")
+    victim, shift = data.draw(st.tuples(st.integers(0, 3), st.integers(0, 40)), "overlap")
+
+    def laid_out():
+        random, remaining = Random(seed), iter(layouts)
+        base = build(random)
+        if base.function == "group" or target == "fresh":
+            return base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
+        out = builders.with_out(random, base).kwargs["out"]
+        made = base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
+        if target == "x" and out.shape == base.args[0].shape:
+            return builders.in_place(
+                builders.with_argument(made, 0, WRITABLE[out_layout](base.args[0]))
+            )
+        if target == "overlap":
+            return _overlapping(made, out, victim, shift)
+        return builders.with_options(made, out=WRITABLE[out_layout](out))
+
+    forcing = FORCING[data.draw(st.sampled_from(list(FORCING)), "tuning")]
+    block_items = data.draw(st.sampled_from([1, 7, 64, walk.BLOCK_ITEMS]), "block")
+    with tuning.override(**forcing), mock.patch.object(walk, "BLOCK_ITEMS", block_items):
+        assert_matches_reference(device, laid_out)
+
+
+def _overlapping(made, out, victim, shift):
+    """Move an operand into one buffer with `out`, which starts at any byte."""
+    arrays = list(made.arrays().values())
+    chosen = arrays[victim % len(arrays)]
+    buffer = np.zeros(max(chosen.nbytes, out.nbytes) + 64, np.uint8)
+    moved = np.ndarray(chosen.shape, chosen.dtype, buffer, 16)
+    moved[...] = chosen
+    made = made.map_arrays(lambda array: moved if array is chosen else array)
+    return builders.with_options(made, out=np.ndarray(out.shape, out.dtype, buffer, shift))
+
+
+def _judged_as(base, mode):
+    """Indices drawn for another mode are sometimes out of range."""
+    return builders.with_options(base, mode=mode)
+
+
+@given(st.data(), geometries(), moved_dtypes, modes, modes, index_dtypes)
+def test_gathers(device, data, geometry, dtype, drawn, mode, index_dtype):
+    def build(random):
+        base = builders.gathering(random, geometry, dtype, drawn, index_dtype)
+        return builders.with_options(base, mode=mode, fill_value=random.bits((), dtype)[()])
+
+    check(device, data, build)
+
+
+@given(st.data(), geometries(), moved_dtypes, modes, modes, index_dtypes, st.booleans())
+def test_overwrites(device, data, geometry, dtype, drawn, mode, index_dtype, is_scalar):
+    def build(random):
+        base = _judged_as(
+            builders.scattering(random, geometry, dtype, None, drawn, index_dtype), mode
+        )
+        return builders.with_argument(base, 2, random.bits((), dtype)[()]) if is_scalar else base
+
+    check(device, data, build)
+
+
+@given(
+    st.data(), geometries(), st.sampled_from(FOLDS), modes, flavors, st.booleans(), st.booleans()
+)
+def test_folds(device, data, geometry, fold, mode, flavor, include_self, is_scalar):
+    dtype, reduction = fold
+
+    def build(random):
+        base = builders.scattering(
+            random, geometry, *fold, mode, flavor=flavor if dtype in FLOATS else None
+        )
+        if is_scalar:
+            base = builders.with_argument(base, 2, random.numbers((), dtype, reduction)[()])
+        return builders.with_options(base, include_self=include_self)
+
+    check(device, data, build)
+
+
+bound = st.none() | st.integers(-10, 10) | st.sampled_from([2**63, -(2**63) - 1])
+step = st.sampled_from([None, 1, 1, -1, 2, -2, 3, 2**63])
+
+
+@given(st.data(), shapes(0, 4) | st.just((5, 37)), moved_dtypes, st.sampled_from([None, 0, 1]))
+def test_slices(device, data, shape, dtype, updates_kind):
+    axes = data.draw(st.permutations(range(len(shape))))[: data.draw(st.integers(0, len(shape)))]
+    bounds = [[data.draw(kind) for _ in axes] for kind in (bound, bound, step)]
+
+    def build(random):
+        x = random.bits(shape, dtype)
+        if updates_kind is None:
+            return call("strided_slice", x, *bounds, axes=axes)
+        part = _reference.by_slices(shape, *bounds, axes).shape
+        updates = random.bits(part, dtype) if updates_kind else random.bits((), dtype)[()]
+        return call("replace_slice", x, updates, *bounds, axes=axes)
+
+    check(device, data, build)
+
+
+@given(st.data(), shapes(0, 3) | st.just((300,)), st.integers(0, 700), modes, modes, index_dtypes)
+def test_group(device, data, shape, size, drawn, mode, dtype):
+    def build(random):
+        return call("group", random.indices(size, shape, drawn, dtype), size, mode=mode)
+
+    check(device, data, build)
+
+
+@given(
+    st.data(),
+    shapes(1, 3),
+    st.lists(st.integers(0, 5) | st.just(70), max_size=9),
+    st.sampled_from(FOLDS + tuple((dtype, "add") for dtype in FLOATS) * 6),
+    modes,
+    st.integers(0, 3),
+    st.booleans(),
+)
+def test_segment_reduce(device, data, shape, lengths, fold, mode, weight_rank, is_disordered):
+    dtype, reduction = fold
+
+    def build(random):
+        base = builders.reducing(random, shape, np.array(lengths, int), *fold, mode)
+        count = len(base.kwargs["indices"])
+        if is_disordered:
+            base.args[1][...] = random.below(count + 6, base.args[1].shape) - 3
+        if weight_rank and reduction == "add" and dtype in FLOATS:
+            weights = random.numbers((count, *shape[1:])[:weight_rank], dtype, "mul")
+            base = builders.with_options(base, weights=weights)
+        return builders.with_options(base, fill_value=random.bits((), dtype)[()])
+
+    check(device, data, build)
