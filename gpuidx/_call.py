@@ -12,7 +12,7 @@ from gpuidx._dtypes import name_of, same_type, standing_in
 from gpuidx._layout import overlaps_itself, without_repeats
 from gpuidx._libraries import CPU, Library
 from gpuidx._shapes import check_broadcast, check_rank
-from gpuidx._types import DType, HostArray, Shape, View
+from gpuidx._types import MODES, DType, HostArray, Shape, View
 
 _CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 
@@ -54,8 +54,8 @@ class Call:
         return view
 
     def mode(self, mode: str) -> None:
-        if type(mode) is not str or mode not in _options.MODES:
-            _options.choice("mode", mode, _options.MODES)
+        if type(mode) is not str or mode not in MODES:
+            _options.choice("mode", mode, MODES)
         if mode == "raise":
             self.backend.forbid_capture(
                 "mode='raise' waits for the GPU, which a CUDA graph capture forbids; "

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
-from gpuidx._options import REDUCTIONS
-from gpuidx._types import DType, Reduction
+from gpuidx._types import REDUCTIONS, DType, Reduction
 
 Kind = Literal["bool", "int", "uint", "float", "bfloat"]
 

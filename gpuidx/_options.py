@@ -1,16 +1,11 @@
 """Checks on the arguments that are not arrays."""
 
 import operator
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from gpuidx._types import Mode, Reduction
-
-MODES: tuple[str, ...] = get_args(Mode)
-REDUCTIONS: tuple[str, ...] = get_args(Reduction)
-
-_DLPACK_HOST_DEVICES = (1, 3)  # ordinary and pinned memory
+from gpuidx._dispatch import library_of
 
 
 def choice(name: str, value: object, choices: tuple[str, ...], also: str = "") -> None:
@@ -54,6 +49,6 @@ def bounds(name: str, values: Any) -> list[int | None]:
 
 def _require_host(name: str, value: Any) -> None:
     """Refuse a GPU array, since reading it would wait."""
-    locate = getattr(value, "__dlpack_device__", None)
-    if locate is not None and locate()[0] not in _DLPACK_HOST_DEVICES:
+    library = library_of(value)
+    if library is not None and isinstance(library.device(name, value), int):
         raise TypeError(f"{name} must be on the host, not in a GPU array")

@@ -9,7 +9,7 @@ from gpuidx._dtypes import fold_of
 from gpuidx._errors import bad_index
 from gpuidx._options import integer
 from gpuidx._shapes import Indexing
-from gpuidx._types import Array, DType, Mode, Reduction, View
+from gpuidx._types import REDUCTIONS, Array, DType, Mode, Reduction, View
 
 _OVERWRITE = Writing(None, include_self=False)
 
@@ -155,7 +155,7 @@ def _writing(dtype: DType, reduction: Reduction | None, include_self: bool) -> W
         include_self = _options.flag("include_self", include_self)
     if reduction is None:
         return _OVERWRITE
-    _options.choice("reduction", reduction, _options.REDUCTIONS, also="None, ")
+    _options.choice("reduction", reduction, REDUCTIONS, also="None, ")
     return Writing(fold_of(dtype, reduction), include_self)
 
 

@@ -10,7 +10,7 @@ from gpuidx._call import Call, require_integers
 from gpuidx._dispatch import library_of
 from gpuidx._dtypes import check_weight_dtype, fold_of
 from gpuidx._errors import bad_index, bad_offset
-from gpuidx._types import Array, Mode, Reduction, View
+from gpuidx._types import REDUCTIONS, Array, Mode, Reduction, View
 
 _INT64 = np.dtype(np.int64)
 
@@ -120,7 +120,7 @@ def segment_reduce(
         source = call.lead("x", x)
         cuts = call.integers("offsets", offsets)
         index = None if indices is None else call.integers("indices", indices)
-        _options.choice("reduction", reduction, _options.REDUCTIONS)
+        _options.choice("reduction", reduction, REDUCTIONS)
         fold = fold_of(source.dtype, reduction)
         scales = None
         if weights is not None:

@@ -1,7 +1,7 @@
 """The types that the front end and the back ends share."""
 
 from types import EllipsisType
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar, get_args
 
 import numpy as np
 
@@ -10,6 +10,8 @@ DType = np.dtype[Any]
 HostArray = np.ndarray[Any, Any]
 Mode = Literal["raise", "drop", "pad"]
 Reduction = Literal["add", "mul", "min", "max", "mean"]
+MODES: tuple[str, ...] = get_args(Mode)
+REDUCTIONS: tuple[str, ...] = get_args(Reduction)
 
 # One slice an axis. The closing ellipsis keeps NumPy from turning a 0-d array into a scalar.
 Region = tuple[slice | EllipsisType, ...]

@@ -2,7 +2,8 @@
 //
 // The output is contiguous, so a thread can still write an aligned 16 bytes of it. It loads the
 // aligned word that its bytes start in, takes the next from its neighbour, and shifts. Near the
-// ends of a row, where those words would reach outside the row, it goes byte by byte.
+// ends of a row, where those words would reach outside the row, it goes by the widest Piece
+// that is aligned.
 #include "indices.cuh"
 #include "nest.cuh"
 
@@ -30,7 +31,7 @@ DEVICE u128 shift_down(u128 first, u128 second, u32 skew) {
 }
 
 // Writes the word at byte `start` of the output, which may span two rows or be cut by the end.
-template <class Offset, class Count>
+template <class Piece, class Offset, class Count>
 DEVICE void move_edge(const GatherUnalignedArgs& args, Count start) {
   const Count row = args.row_bytes.quotient(start);
   const Count column = start - row * Count(args.row_bytes.value);
@@ -42,24 +43,26 @@ DEVICE void move_edge(const GatherUnalignedArgs& args, Count start) {
   args.rows.locate(rows, offsets);
   args.indices.resolve(offsets[1], found, offsets[0]);
 
-  u8 bytes[kWordBytes];
+  constexpr u32 kPieces = kWordBytes / sizeof(Piece);
+  Piece pieces[kPieces];
 #pragma unroll
-  for (u32 b = 0; b < kWordBytes; ++b) {
+  for (u32 p = 0, b = 0; p < kPieces; ++p, b += sizeof(Piece)) {
     const bool first = b < in_first;
     const i64 offset = first ? offsets[0][0] + i64(column) : offsets[0][1] - i64(in_first);
-    bytes[b] = (first ? found[0] : found[1]) ? load<u8>(args.x + offset + b) : args.fill.read<u8>(b);
+    pieces[p] = (first ? found[0] : found[1]) ? load<Piece>(args.x + offset + b)
+                                              : args.fill.read<Piece>(b);
   }
   if (length == kWordBytes) {
-    store(args.out + start, bit_cast<u128>(bytes));
+    store(args.out + start, bit_cast<u128>(pieces));
   } else {
 #pragma unroll
-    for (u32 b = 0; b < kWordBytes; ++b) {
-      if (b < length) store(args.out + start + b, bytes[b]);
+    for (u32 p = 0, b = 0; p < kPieces; ++p, b += sizeof(Piece)) {
+      if (b < length) store(args.out + start + b, pieces[p]);
     }
   }
 }
 
-template <class Offset, int Loads>
+template <class Piece, class Offset, int Loads>
 __global__ void __launch_bounds__(kThreads)
     gather_unaligned(const __grid_constant__ GatherUnalignedArgs args) {
   using Count = WordOf<sizeof(Offset)>;
@@ -107,6 +110,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 #pragma unroll 1
   for (; edges; edges &= edges - 1) {
-    move_edge<Offset>(args, (positions[0] + (__ffs(edges) - 1) * kThreads) * kWordBytes);
+    move_edge<Piece, Offset>(args, (positions[0] + (__ffs(edges) - 1) * kThreads) * kWordBytes);
   }
 }

@@ -33,7 +33,6 @@ template <class Key, class Read> DEVICE void count_chunk(const RadixPass& pass, 
     deal_positions(first, end, slots, live);
     Key keys[kCountLoads];
     read(slots, live, keys);
-    keep_loads_together();
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) {
       pass.count_in_warp(counters[warp_id()], pass.digit_of(keys[i]), live[i]);
@@ -52,9 +51,11 @@ template <class Key>
 __global__ void __launch_bounds__(kThreads)
     radix_count(const __grid_constant__ RadixCountArgs args) {
   const Key* const stored = reinterpret_cast<const Key*>(args.keys);
-  count_chunk<Key>(args.radix, [&](const auto& slots, const auto& live, auto& keys) {
+  count_chunk<Key>(args.radix, [&](const auto& slots, const auto&, auto& keys) {
+    // Clamped rather than skipped: the ballots leave too few predicates to issue these together.
+    const u32 last = u32(args.radix.key_count) - 1;
 #pragma unroll
-    for (int i = 0; i < kCountLoads; ++i) keys[i] = live[i] ? stored[slots[i]] : 0;
+    for (int i = 0; i < kCountLoads; ++i) keys[i] = stored[smaller(slots[i], last)];
   });
 }
 

@@ -134,7 +134,7 @@ template <class Fold> struct Tile {
 };
 
 template <class Fold>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads)
     scatter_tiles(const __grid_constant__ ScatterTilesArgs args) {
   extern __shared__ u128 shared[];
   char* const memory = reinterpret_cast<char*>(shared);

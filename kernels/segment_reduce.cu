@@ -31,6 +31,7 @@ struct Unweighted {
 };
 template <class Weight> constexpr bool kWeighs = sizeof(typename Weight::Bits) > 1;
 
+constexpr int kOwnLoads = 6;  // each holds a predicate, and a thread has seven
 constexpr int kSharedLoads = 4;
 
 template <class Word, class Weight, int N> struct Terms {
@@ -80,13 +81,11 @@ template <class Fold, class Word, class Weight> struct Column {
   }
 
   DEVICE void fold_alone(Chain<Fold, Word>& chain, Segment segment) const {
-    // Weights take registers too.
-    constexpr int kLoads = kWeighs<Weight> ? kChainLoads * 3 / 4 : kChainLoads;
 #pragma unroll 1
-    for (u64 first = segment.begin; first < segment.end; first += kLoads) {
-      const auto terms = load_terms<kLoads>(first, 1, segment.end);
+    for (u64 first = segment.begin; first < segment.end; first += kOwnLoads) {
+      const auto terms = load_terms<kOwnLoads>(first, 1, segment.end);
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) append(chain, terms, i);
+      for (int i = 0; i < kOwnLoads; ++i) append(chain, terms, i);
     }
   }
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from gpuidx.conformance._devices import Cpu, Cuda
 from tests import emulator
-from tests.real_gpu import RealGpu, has_gpu
+from tests.real_gpu import GPUS, RealGpu, has_gpu
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=150, **_COMMON)
@@ -15,8 +15,6 @@ settings.load_profile("seeded")
 
 # JAX would take most of a real GPU's memory for itself, in every test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-GPUS = ["emulated", *([pytest.param("cuda", marks=pytest.mark.gpu)] if has_gpu() else [])]
 
 
 def pytest_collection_modifyitems(items):

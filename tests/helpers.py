@@ -1,6 +1,11 @@
+import tracemalloc
+
 import numpy as np
 
+from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import observe
+from gpuidx.conformance._cases import builders
+from gpuidx.conformance._random import Random
 from gpuidx.conformance._verdicts import expected
 
 # Changes to the tuning table that send small calls to each kernel.
@@ -42,3 +47,35 @@ def assert_matches_reference(device, build):
 def kernels_run(gpu):
     """Without their template arguments."""
     return [name.split("<")[0] for name in gpu.kernels]
+
+
+def every_operator(seed, dtype="float32", mode="drop"):
+    """A call of each function that takes a mode or needs none, a sorted scatter among them."""
+    random = Random(seed)
+    names = (*builders.GATHERS, *builders.SCATTERS, *builders.SLICES, "group", "segment_reduce")
+    calls = {name: builders.typical(random, name, dtype, mode, "int32", "add") for name in names}
+    geometry = builders.tuples((5, 8, 4), (1100, 2))
+    calls["sorted"] = builders.scattering(random, geometry, dtype, "add", mode, "int32")
+    return calls
+
+
+OPERATORS = list(every_operator(""))
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def assert_same_results(result, fetch, call):
+    """Compare what a call gave on some library's arrays with the reference's answer."""
+    for actual, wanted in zip(as_tuple(result), as_tuple(call.run(_reference)), strict=True):
+        assert_same_bits(fetch(actual), wanted)
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -4,6 +4,7 @@ from functools import cache
 
 import cupy
 import numpy as np
+import pytest
 
 
 @cache
@@ -12,6 +13,9 @@ def has_gpu():
         return cupy.cuda.runtime.getDeviceCount() > 0
     except cupy.cuda.runtime.CUDARuntimeError:
         return False
+
+
+GPUS = ["emulated", *([pytest.param("cuda", marks=pytest.mark.gpu)] if has_gpu() else [])]
 
 
 class RealGpu:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuidx._types import HostArray, Shape
+from gpuidx._types import HostArray, Region, Shape
 
 _GAP_BYTE = 0xA5
 
@@ -39,7 +39,7 @@ def _row_major(values: HostArray) -> Shape:
 
 
 def _reversed(values: HostArray) -> HostArray:
-    backwards = (*(slice(None, None, -1),) * values.ndim, ...)
+    backwards: Region = (*(slice(None, None, -1),) * values.ndim, ...)
     return _spread(values[backwards], _row_major(values))[backwards]
 
 

@@ -105,7 +105,7 @@ def segment_reduce(
     for i, cut in enumerate(cuts):
         if mode == "raise" and not (cuts[i - 1] if i else 0) <= cut <= len(listed):
             raise ValueError(f"offsets[{i}] is {cut}")
-    rows = list(_resolve(listed, lambda _: len(x), mode).values())
+    rows: list[Any] = list(_resolve(listed, lambda _: len(x), mode).values())
     cuts = [max(0, min(cut, len(listed))) for cut in cuts]
     shape, source, items = (len(cuts) - 1, *x.shape[1:]), _items(x), {}
     if weights is not None:

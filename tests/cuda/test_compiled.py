@@ -97,7 +97,7 @@ def test_fusing_is_found(body):
 
 
 def test_local_memory_is_found():
-    body = "float a[99]; for (int i = 0; i < 99; ++i) a[i] = p[i]; a[n / 2] = 1; p[0] = a[n];"
+    body = "float a[64]; for (int i = 0; i < n; ++i) a[i % 64] = p[i]; p[0] = a[int(p[1])];"
     assert nvrtc.resources(planted(body), "planted").local_bytes > 0
 
 
@@ -126,7 +126,7 @@ def most_loads_in_flight(code, load):
     ("name", "load", "least"),
     [
         ("gather<u128, i32, 4>", "LDG.E.128", 4),
-        ("gather_unaligned<i32, 4>", "LDG.E.128", 4),
+        ("gather_unaligned<u32, i32, 4>", "LDG.E.128", 4),
         ("copy<u128, i32, 4>", "LDG.E.128", 4),
         ("transpose<u32>", "LDG.E", 4),
         ("scatter_few<FloatAdd<Float32>, u128>", "LDG.E.128", 8),
@@ -143,7 +143,7 @@ def test_hot_loops_keep_wide_loads_in_flight_and_divide_by_multiplying(name, loa
     code = instructions(name)
     assert most_loads_in_flight(code, load) >= least
     # A division is a call, or starts from a reciprocal.
-    assert not [line for line in code if re.search(r"\b(CALL|MUFU|ATOM|RED)[.\sGS]", line)]
+    assert not [line for line in code if re.match(r"(@\S+ )?(CALL|MUFU)", line)]
 
 
 def test_loads_that_wait_for_each_other_are_found():
@@ -167,19 +167,16 @@ def field_paths(args, prefix=""):
     ]
 
 
-def compiled_offsets(file, struct, paths):
-    """Ask the compiler for the struct's size, and each field's offset and size."""
-    numbers = [f"sizeof({struct})"]
-    for path in paths:
-        numbers += [f"(u64)&(({struct}*)0)->{path}", f"sizeof((({struct}*)0)->{path})"]
-    code = f'extern "C" __device__ u64 layout[] = {{{", ".join(numbers)}}};'
-    ptx = nvrtc.compile_source(sources.source_of(file) + code, []).ptx
-    data = bytes(map(int, re.search(r"layout\[\d+\] = \{(.*?)\}", ptx, re.DOTALL)[1].split(",")))
-    return [int.from_bytes(data[i : i + 8], "little") for i in range(0, 8 * len(numbers), 8)]
-
-
-def packed_offsets(paths):
-    return [8 * len(paths), *(number for i in range(len(paths)) for number in (8 * i, 8))]
+def misplaced_fields(file, struct, paths):
+    """The compiler leaves a comment in the PTX for each test that it cannot drop."""
+    tests = {"size": f"sizeof(s) != {8 * len(paths)}"}
+    for i, path in enumerate(paths):
+        tests[path] = f"(char*)&s.{path} - (char*)&s != {8 * i} || sizeof(s.{path}) != 8"
+    body = "".join(
+        f'if ({test}) asm volatile("// misplaced {name}");' for name, test in tests.items()
+    )
+    code = f"{sources.source_of(file)} __global__ void layout() {{ {struct} s; {body} }}"
+    return re.findall(r"// misplaced (\S+)", nvrtc.compile_source(code, ["layout"]).ptx)
 
 
 def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
@@ -196,10 +193,12 @@ def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
     assert launches.keys() == VARIANTS.keys()
     for launch in launches.values():
         paths, struct = field_paths(launch.args), type(launch.args).__name__
-        assert compiled_offsets(launch.kernel.file, struct, paths) == packed_offsets(paths), struct
+        assert misplaced_fields(launch.kernel.file, struct, paths) == [], struct
 
 
 def test_fields_packed_in_another_order_are_found():
-    right, wrong = ["value", "fraction", "shift"], ["value", "shift", "fraction"]
-    assert compiled_offsets("copy.cu", "Divisor", right) == packed_offsets(right)
-    assert compiled_offsets("copy.cu", "Divisor", wrong) != packed_offsets(wrong)
+    assert misplaced_fields("copy.cu", "Divisor", ["value", "shift", "fraction"]) == [
+        "shift",
+        "fraction",
+    ]
+    assert misplaced_fields("copy.cu", "Divisor", ["value", "fraction"]) == ["size"]

@@ -45,7 +45,7 @@ _PARAMETERS = {
     "fold_long_runs": product(REDUCTIONS),
     "fold_rows": _with_words(FOLDS),
     "gather": product(WORDS, ("i32", "i64"), [4]),
-    "gather_unaligned": product(("i32", "i64"), [4]),
+    "gather_unaligned": product(WORDS[:3], ("i32", "i64"), [4]),
     "make_keys": product(KEYS),
     "radix_count": product(KEYS),
     "radix_move": product(KEYS, WORDS[:4]),

@@ -1,5 +1,6 @@
 """Takes the place of each part of CuPy that needs a driver, under CuPy's own names."""
 
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
+from gpuidx._cuda import borrowing
 from gpuidx._cuda import runtime as shipped
 from tests.emulator import native
 from tests.emulator.native import KernelFault
@@ -122,6 +124,7 @@ def installed(gpu):
         cupy.cuda.set_allocator(gpu.allocate_for_cupy)
         # What gpuidx remembers about a device must not pass to another, real or emulated.
         enter(mock.patch.multiple(shipped, _loaded={}, _owned_by_graphs=[]))
+        enter(mock.patch.object(borrowing, "_loans", deque()))
         shipped.hardware.cache_clear()
         stack.callback(shipped.hardware.cache_clear)
         yield

@@ -96,7 +96,8 @@ def gather_unaligned(builder: Builder, move: Move) -> None:
         rows=nest(_plan.only(move.runs.outer, 0, 1), 2),
     )
     blocks = ceil_div(byte_count, THREADS * LOADS * WIDEST_WORD)
-    builder.launch("gather_unaligned", (_offset_type(builder, move), LOADS), blocks, args)
+    parameters = word_name(move.word), _offset_type(builder, move), LOADS
+    builder.launch("gather_unaligned", parameters, blocks, args)
 
 
 def transposed_sides(move: Move) -> tuple[Axis, Axis] | None:

@@ -147,7 +147,7 @@ def with_out(random: Random, base: Call) -> Call:
     """Give the call an `out` full of other values."""
     x = base.args[0]
     if base.function in GATHERS:
-        options = {
+        options: dict[str, int] = {
             name: base.kwargs[name] for name in ("axis", "batch_dims") if name in base.kwargs
         }
         shape = Geometry(base.function[6:], x.shape, np.shape(base.args[1]), options).loop

@@ -1,4 +1,4 @@
-"""Offsets and keys past 2**31 and 2**32. Each case reserves over 4 GiB, and touches little of it."""
+"""Offsets and keys past 2**31 and 2**32. A case reserves over 4 GiB, and touches little."""
 
 import numpy as np
 
@@ -17,6 +17,7 @@ def _far(base: Call, operand: int) -> Call:
 
 
 @family("large/gather", ["x"], WORDS, [3])
+@family("large/gather", ["x"], WORDS[1:3], [601])
 @family("large/gather", ("x", "indices", "out"), ["uint8"], (16, 601))
 def _gather(random: Random, operand: str, dtype: str, width: int) -> Call:
     base = builders.gathering(random, rows((3, width), (3, 5)), dtype)

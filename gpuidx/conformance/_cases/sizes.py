@@ -111,7 +111,7 @@ def _segment_count(random: Random, width: int, count: int) -> Call:
     return builders.reducing(random, (20, width), random.below(3, (count,)), mode="drop")
 
 
-@family("size/segment", (1, 12, 132), [*_around(8), 85, 86, 87, *_around(1024)])
+@family("size/segment", (1, 12, 132), [*_around(6), 85, 86, 87, *_around(1024)])
 def _segment_length(random: Random, width: int, length: int) -> Call:
     lengths = np.array([1, length, 0] if width > 100 else [length, 1, length, 0][: 2 + width % 5])
     return builders.reducing(random, (20, width), lengths, reduction="mean", mode="drop")
@@ -128,6 +128,12 @@ def _unaligned_rows(random: Random, function: str, length: int) -> Call:
         return call(function, random.bits((5, length + 3), "uint8"), [3], [None], axes=[1])
     base = _act(random, "gather", rows((6, length), (9,)), "uint8")
     return builders.with_options(base.map_arrays(LAYOUTS["shifted"]), fill_value=7)
+
+
+@family("size/unaligned/words", ("float16", "float32"), range(257, 265))
+def _unaligned_words(random: Random, dtype: str, length: int) -> Call:
+    base = _act(random, "gather", rows((6, length), (9,)), dtype)
+    return builders.with_options(base.map_arrays(LAYOUTS["shifted"]), fill_value=-0.1)
 
 
 @family("size/transpose", ["float32"], (15, 16, 32, 33, 70), (16, 31, 65))

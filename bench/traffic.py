@@ -1,0 +1,166 @@
+"""Counts launches, scratch and global memory traffic on the emulator. Counts are not timings.
+
+The floor is each byte of indices, updates and result once, and each byte of x once for each read
+of a gather, or once in all for a scatter. In place, only the places that are reached count.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpuidx
+from bench.tables import markdown
+from tests.emulator import device
+
+Array = np.ndarray[Any, Any]
+Put = Callable[[Array], Any]
+
+
+class Job(NamedTuple):
+    run: Callable[[], Any]
+    floor: int
+    index_count: int
+    in_place: bool = False
+
+
+class Counted(NamedTuple):
+    launches: int
+    scratch_bytes: int
+    bytes: int
+    sector_bytes: int
+    floor: int
+    index_count: int
+
+
+def _values(*shape: int) -> Array:
+    return np.ones(shape, np.float32)
+
+
+def _indices(size: int, *shape: int) -> Array:
+    return np.random.default_rng(0).integers(size, size=shape)
+
+
+def _gather(put: Put, function: Any, x: Array, indices: Array, **options: int) -> Job:
+    floor = indices.nbytes + 2 * function(x, indices, **options).nbytes
+    operands = put(x), put(indices)
+    return Job(lambda: function(*operands, **options, mode="drop"), floor, indices.size)
+
+
+def _slice(x: Any, *bounds: Any) -> Job:
+    floor = 2 * gpuidx.strided_slice(_values(*x.shape), *bounds).nbytes
+    return Job(lambda: gpuidx.strided_slice(x, *bounds), floor, 0)
+
+
+def _bags(put: Put, width: int) -> Job:
+    x, indices, offsets = _values(1000, width), _indices(1000, 4000), np.arange(0, 4001, 40)
+    floor = indices.nbytes + offsets.nbytes + (4000 + 100) * x[0].nbytes
+    table, cuts, rows = put(x), put(offsets), put(indices)
+    return Job(lambda: gpuidx.segment_reduce(table, cuts, indices=rows, mode="drop"), floor, 4000)
+
+
+def _cache_write(put: Put) -> Job:
+    cache, slots = put(np.zeros((64, 8, 16, 128), np.float16)), put(_indices(16, 64, 1))
+    token = put(np.ones((64, 8, 1, 128), np.float16))
+    return Job(
+        lambda: gpuidx.scatter(cache, slots, token, axis=2, batch_dims=1, mode="drop", out=cache),
+        slots.nbytes + 2 * token.nbytes,
+        64,
+        in_place=True,
+    )
+
+
+def _add_elements(put: Put, shape: tuple[int, int], index_shape: tuple[int, int], axis: int) -> Job:
+    x, updates = put(_values(*shape)), put(_values(*index_shape))
+    indices = put(_indices(shape[axis], *index_shape))
+    return Job(
+        lambda: gpuidx.scatter_elements(
+            x, indices, updates, axis=axis, reduction="add", mode="drop"
+        ),
+        2 * x.nbytes + indices.nbytes + updates.nbytes,
+        indices.size,
+    )
+
+
+def _add_in_place(put: Put, shape: tuple[int, ...], indices: Array) -> Job:
+    x, where, updates = put(_values(*shape)), put(indices), put(_values(len(indices), *shape[1:]))
+    reached = len(np.unique(indices)) * x.nbytes // len(x)
+    return Job(
+        lambda: gpuidx.scatter(x, where, updates, reduction="add", mode="drop", out=x),
+        2 * reached + indices.nbytes + updates.nbytes,
+        len(indices),
+        in_place=True,
+    )
+
+
+WORKLOADS: dict[str, Callable[[Put], Job]] = {
+    "gather, rows of 1 KB": lambda p: _gather(
+        p, gpuidx.gather, _values(999, 256), _indices(999, 2000)
+    ),
+    "gather, rows of 64 B": lambda p: _gather(
+        p, gpuidx.gather, _values(999, 16), _indices(999, 9000)
+    ),
+    "gather, unaligned rows": lambda p: _gather(
+        p, gpuidx.gather, _values(999, 255), _indices(999, 2000)
+    ),
+    "gather_elements, last axis": lambda p: _gather(
+        p, gpuidx.gather_elements, _values(256, 512), _indices(512, 256, 256), axis=1
+    ),
+    "gather_elements, leading axis": lambda p: _gather(
+        p, gpuidx.gather_elements, _values(512, 256), _indices(512, 256, 256)
+    ),
+    "gather_nd, rows of 256 B": lambda p: _gather(
+        p, gpuidx.gather_nd, _values(40, 40, 64), _indices(40, 4000, 2)
+    ),
+    "slice, crop": lambda p: _slice(p(_values(2, 512, 512)), [0, 32, 32], [2, 480, 480]),
+    "slice, steps of 2": lambda p: _slice(p(_values(512, 512)), [0, 0], [512, 512], [2, 2]),
+    "slice, reversed": lambda p: _slice(p(_values(256, 512)), [0, None], [256, None], [1, -1]),
+    "slice, transposed": lambda p: _slice(p(_values(256, 512)).T, [], []),
+    "bags, rows of 1 KB": lambda p: _bags(p, 256),
+    "cache write, 64 indices": _cache_write,
+    "scatter_elements add, last axis": lambda p: _add_elements(p, (1024, 512), (1024, 128), 1),
+    "scatter_elements add, leading axis": lambda p: _add_elements(p, (256, 1024), (128, 1024), 0),
+    "row add, 1,024 rows of 1 KB": lambda p: _add_in_place(p, (2000, 256), _indices(2000, 1024)),
+    "row add, 8,192 rows of 1 KB": lambda p: _add_in_place(p, (2000, 256), _indices(2000, 8192)),
+    "row add, one hot row": lambda p: _add_in_place(p, (2000, 256), _indices(1, 4096)),
+    "flat add, 1M into 100k": lambda p: _add_in_place(p, (100_000,), _indices(100_000, 10**6)),
+}
+
+
+def count(name: str) -> Counted:
+    with device() as gpu:
+        job = WORKLOADS[name](gpu.put)
+        result = job.run()
+        counts = gpu.counts
+    return Counted(
+        counts.launches,
+        counts.bytes_allocated - (0 if job.in_place else result.nbytes),
+        counts.bytes_read + counts.bytes_written,
+        32 * (counts.sectors_read + counts.sectors_written),
+        job.floor,
+        job.index_count,
+    )
+
+
+def main() -> None:
+    rows = []
+    for name in WORKLOADS:
+        print(name, file=sys.stderr)
+        c = count(name)
+        scratch = f"{c.scratch_bytes / c.index_count:.1f}" if c.scratch_bytes else "none"
+        rows.append(
+            [
+                name,
+                c.launches,
+                scratch,
+                f"{c.bytes / c.floor:.2f}",
+                f"{c.sector_bytes / c.bytes:.2f}",
+            ]
+        )
+    header = ["Call", "Launches", "Scratch, B an index", "Bytes / floor", "Sector bytes / bytes"]
+    print(markdown(header, rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Message passing on a graph that is grouped once: sum, mean, max, and attention by head."""
+
+import numpy as np
+
+import common
+import gpuidx
+from common import Array, Namespace
+
+
+class Graph:
+    def __init__(self, sources: Array, targets: Array, node_count: int) -> None:
+        self.order, self.offsets = gpuidx.group(targets, node_count)
+        self.sources = gpuidx.gather(sources, self.order)
+        self.targets = gpuidx.gather(targets, self.order)
+
+    def aggregate(self, features: Array, reduction: gpuidx.Reduction) -> Array:
+        """One launch, with no array of messages. A node that no edge reaches gets zeros."""
+        return gpuidx.segment_reduce(
+            features, self.offsets, indices=self.sources, reduction=reduction, mode="drop"
+        )
+
+    def attend(self, xp: Namespace, features: Array, edge_scores: Array) -> Array:
+        """`features` is (nodes, heads, width), and `edge_scores` (edges, heads)."""
+        # Weights go by position in the grouped list, not by edge.
+        scores = gpuidx.gather(edge_scores, self.order, mode="drop")
+        weights = xp.exp(scores - self._over_each_target(scores, "max"))
+        weights /= self._over_each_target(weights, "add")
+        return gpuidx.segment_reduce(
+            features, self.offsets, indices=self.sources, weights=weights, mode="drop"
+        )
+
+    def _over_each_target(self, values: Array, reduction: gpuidx.Reduction) -> Array:
+        folded = gpuidx.segment_reduce(values, self.offsets, reduction=reduction, mode="drop")
+        return gpuidx.gather(folded, self.targets, mode="drop")
+
+
+def run(xp: Namespace, edges: Array, features: Array, scores: Array) -> dict[str, Array]:
+    graph = Graph(edges[0], edges[1], len(features))
+    return {
+        "sum": graph.aggregate(features, "add"),
+        "mean": graph.aggregate(features, "mean"),
+        "max": graph.aggregate(features, "max"),
+        "attention": graph.attend(xp, features, scores),
+    }
+
+
+def make_inputs(nodes: int = 5000, edge_count: int = 50_000) -> tuple[Array, Array, Array]:
+    """A few nodes receive most of the edges, and some receive none."""
+    rng = np.random.default_rng(0)
+    edges = np.stack([rng.integers(nodes, size=edge_count), rng.zipf(1.3, edge_count) % nodes])
+    features = rng.standard_normal((nodes, 4, 16), np.float32)
+    return edges, features, rng.standard_normal((edge_count, 4), np.float32)
+
+
+def main() -> None:
+    xp = common.command_line(__doc__).xp
+    for name, result in run(xp, *map(xp.asarray, make_inputs())).items():
+        print(f"{name}: {result.shape}, mean magnitude {float(abs(result).mean()):.4f}")
+
+
+if __name__ == "__main__":
+    main()
