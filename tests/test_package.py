@@ -1,0 +1,66 @@
+"""What importing gpuidx brings, and its self-check command."""
+
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import gpuidx
+from gpuidx import __main__ as self_check
+
+HEAVY = ("cupy", "torch", "jax", "numba", "dask", "onnx", "ml_dtypes")
+
+
+def run_python(code):
+    command = [sys.executable, "-c", code]
+    root = Path(__file__).parents[1]
+    return subprocess.run(command, capture_output=True, text=True, check=True, cwd=root).stdout
+
+
+def test_the_public_names():
+    assert " ".join(gpuidx.__all__) == (
+        "Groups Mode Reduction gather gather_elements gather_nd group replace_slice scatter "
+        "scatter_elements scatter_nd segment_reduce strided_slice take take_along_axis"
+    )
+    modules = {path.stem for path in Path(gpuidx.__file__).parent.glob("[a-z]*")}
+    assert modules == {"conformance", "py"}
+
+
+def test_small_numpy_calls_import_no_other_library():
+    code = f"""
+import sys, numpy, gpuidx
+gpuidx.scatter(gpuidx.gather(numpy.ones((3, 2)), [1]), [0, 0], 1, reduction="add")
+print(set({HEAVY}) & sys.modules.keys())"""
+    assert run_python(code) == "set()\n"
+
+
+def test_the_self_check_says_how_to_get_cupy():
+    code = """
+import runpy, sys
+sys.modules["cupy"] = None
+runpy.run_module("gpuidx", run_name="__main__")"""
+    last = run_python(code).splitlines()[-1]
+    assert last.startswith("CUDA is unavailable")
+    assert "install gpuidx[cuda12] or gpuidx[cuda13]" in last
+
+
+@pytest.fixture
+def no_arguments():
+    with mock.patch.object(sys, "argv", ["gpuidx"]):
+        yield
+
+
+def test_the_self_check_runs_on_every_device(gpu, no_arguments, capsys):
+    assert self_check.main() == 0
+    _, *devices, verdict = capsys.readouterr().out.splitlines()
+    assert len(devices) == 1 + gpu.device_count
+    assert len({tuple(line.split()[1:7]) for line in devices}) == 1
+    assert verdict == "Every device gives the same bits."
+
+
+def test_the_self_check_fails_where_a_device_differs(emulated, no_arguments, capsys):
+    with mock.patch("cupy.asnumpy", lambda array: -emulated.get(array)):
+        assert self_check.main() == 1
+    assert "DIFFER" in capsys.readouterr().out
