@@ -1,14 +1,13 @@
 """Calls on immutable GPU arrays whose library keeps its streams to itself, as JAX does."""
 
 import ctypes
-from collections import deque
 from typing import Any
 
 import numpy as np
 
 from gpuidx._cuda.arrays import DeviceArray
 from gpuidx._cuda.backend import CudaBackend
-from gpuidx._cuda.runtime import Queue
+from gpuidx._cuda.runtime import Queue, current_stream_handle
 from gpuidx._layout import contiguous_strides
 from gpuidx._types import DType, Shape
 
@@ -33,23 +32,21 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, cty
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
-# The lender would reuse an array's memory on its own stream as soon as the caller let go of it,
-# so each call's capsules are held until an event says that its kernels are done.
-_loans: deque[tuple[Any, list[Any]]] = deque()
+
+def capsule_of(array: Any) -> Any:
+    """Make the current stream wait for whatever computes an array, and hold its memory."""
+    return array.__dlpack__(stream=current_stream_handle() or _DLPACK_NULL_STREAM)
 
 
 class BorrowingBackend(CudaBackend):
-    __slots__ = ("_capsules",)
+    __slots__ = ()
 
     def __init__(self, device: int) -> None:
         super().__init__(Queue(device))
-        self._capsules: list[Any] = []
 
     def borrow(self, array: Any) -> DeviceArray:
-        """View an array, once the stream has waited for whatever computes it."""
         self.forbid_capture("a JAX array cannot be used during a CUDA graph capture")
-        capsule = array.__dlpack__(stream=self._queue.stream.ptr or _DLPACK_NULL_STREAM)
-        self._capsules.append(capsule)
+        capsule = capsule_of(array)
         tensor, dtype = _open_capsule(capsule, b"dltensor").contents, array.dtype
         if tensor.strides:
             strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
@@ -64,23 +61,3 @@ class BorrowingBackend(CudaBackend):
         return DeviceArray(view.address, shape, view.strides, dtype, view.owner)
 
     scratch = empty
-
-    def close(self) -> None:
-        try:
-            if self._capsules:
-                _return_finished_loans()
-                _loans.append((self._queue.mark(), self._capsules))
-        finally:
-            super().close()
-
-
-def _return_finished_loans() -> None:
-    # Each step is atomic, so threads need no lock.
-    for _ in range(len(_loans)):
-        try:
-            loan = _loans.popleft()
-        except IndexError:
-            return
-        if not loan[0].done:
-            _loans.appendleft(loan)
-            return

@@ -17,6 +17,8 @@ from gpuidx._types import Shape
 OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(Slot, range(9))
 FIRST_SCRATCH = WEIGHTS.number + 1
 
+MOST_BLOCKS = 2**31 - 1
+
 
 class Operand(NamedTuple):
     """An array whose address is not known yet. After the address, it is a `Layout`."""
@@ -135,6 +137,11 @@ class Builder:
         threads: int = THREADS,
         file: str | None = None,
     ) -> None:
+        if blocks > MOST_BLOCKS:
+            # CuPy would cut the count to 32 bits, and skip work without a word.
+            raise ValueError(
+                f"the call needs {blocks} blocks of threads; CUDA's limit is 2**31 - 1"
+            )
         template = f"<{', '.join(map(str, parameters))}>" if parameters else ""
         kernel = Kernel(f"{file or name}.cu", name + template)
         self._launches.append((kernel, blocks, threads, shared_bytes, args))

@@ -46,6 +46,10 @@ def hardware(device: int) -> Hardware:
     )
 
 
+def current_stream_handle() -> int:
+    return cuda.get_current_stream().ptr
+
+
 def device_names() -> list[str]:
     """Raises CuPy's own error where there is no driver or no device."""
     devices = range(cudart.getDeviceCount())
@@ -105,10 +109,6 @@ class Queue:
         self._copy(array.ctypes.data, address, array.nbytes, cudart.memcpyDeviceToHost)
         cudart.streamSynchronize(self.stream.ptr)
         return array
-
-    def mark(self) -> Any:
-        """Give an event, which is `done` once the stream has got this far."""
-        return self.stream.record(cuda.Event(disable_timing=True))
 
     def _copy(self, target: int, source: int, size: int, kind: int) -> None:
         if size:

@@ -49,8 +49,15 @@ class Jax(Library):
     def wrap(self, view: Any, like: Any) -> Any:
         if isinstance(view, np.ndarray):
             return jax.device_put(view, like.device if like.committed else None)
-        result = jax.dlpack.from_dlpack(view.owner)
-        return result if view.owner.dtype == view.dtype else result.view(view.dtype)
+        from gpuidx._cuda.borrowing import capsule_of
+
+        # JAX lets go of an imported array before it has read it, and cannot donate one, so the
+        # result is a copy of its own. That also holds JAX's stream, and with it any reuse of the
+        # inputs, until the kernels are done. CuPy's stream in turn waits for the copy.
+        lent = jax.dlpack.from_dlpack(view.owner)
+        result = lent.copy() if view.owner.dtype == view.dtype else lent.view(view.dtype)
+        capsule_of(result)
+        return result
 
     def check_writable(self, array: Any, view: Any) -> None:
         raise TypeError("out is a JAX array, which is immutable; use the result instead")

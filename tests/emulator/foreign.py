@@ -120,7 +120,13 @@ def jax_cuda(gpu):
             return {Device}
 
         def view(self, dtype):
-            return CudaArray(self._bits, dtype)
+            memory = _memory(gpu, self._bits.nbytes, own_stream)
+            if size := self._bits.nbytes:
+                gpu.copy(own_stream, ctypes.addressof(memory), self._bits.ctypes.data, size)
+            return CudaArray(over(memory, self._bits)._bits, dtype)
+
+        def copy(self):
+            return self.view(self.dtype)
 
         def __dlpack_device__(self):
             return DLPACK_CUDA, 0
@@ -149,4 +155,4 @@ def jax_cuda(gpu):
         return gpu.read(array._bits.ctypes.data, array.shape, array._bits.strides, array.dtype)
 
     with mock.patch.object(jax.dlpack, "from_dlpack", from_dlpack):
-        yield SimpleNamespace(put=put, get=get)
+        yield SimpleNamespace(put=put, get=get, stream=own_stream)

@@ -180,6 +180,11 @@ class Gpu:
         self._forbid_capture(stream)
         self.enqueue(stream, work)
 
+    def copy(self, stream, target, source, size):
+        self.enqueue(
+            stream, lambda: {_owner(source, size): False, self._copy_in(target, source, size): True}
+        )
+
     def enqueue(self, stream, work):
         """`work` runs, and says of each allocation that it used whether it wrote to it."""
         if stream.device_id != self.thread.device_id:

@@ -1,6 +1,5 @@
 """Takes the place of each part of CuPy that needs a driver, under CuPy's own names."""
 
-from collections import deque
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -9,7 +8,6 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from gpuidx._cuda import borrowing
 from gpuidx._cuda import runtime as shipped
 from tests.emulator import native
 from tests.emulator.native import KernelFault
@@ -70,7 +68,11 @@ def _runtime_functions(gpu):
         }[attribute]
 
     def copy(target, source, size, kind, stream):
-        move = {cudart.memcpyHostToDevice: gpu.upload, cudart.memcpyDeviceToHost: gpu.download}
+        move = {
+            cudart.memcpyHostToDevice: gpu.upload,
+            cudart.memcpyDeviceToHost: gpu.download,
+            cudart.memcpyDeviceToDevice: gpu.copy,
+        }
         move[kind](gpu.stream_at(stream), target, source, size)
 
     return {
@@ -78,6 +80,7 @@ def _runtime_functions(gpu):
         "setDevice": set_device,
         "getDeviceCount": lambda: gpu.device_count,
         "getDeviceProperties": lambda device: {"name": b"emulator"},
+        "driverGetVersion": lambda: 0,
         "deviceGetAttribute": get_attribute,
         "deviceSynchronize": gpu.wait_for_all,
         "memcpyAsync": copy,
@@ -105,8 +108,9 @@ def _cuda_names(gpu):
 
     return {
         "Device": device,
-        "Event": lambda disable_timing=False: Event(gpu),
+        "Event": partial(Event, gpu),
         "Stream": stream,
+        "get_elapsed_time": lambda start, end: 1000 * (end.time - start.time),
         "get_current_stream": gpu.current_stream,
     }
 
@@ -124,7 +128,6 @@ def installed(gpu):
         cupy.cuda.set_allocator(gpu.allocate_for_cupy)
         # What gpuidx remembers about a device must not pass to another, real or emulated.
         enter(mock.patch.multiple(shipped, _loaded={}, _owned_by_graphs=[]))
-        enter(mock.patch.object(borrowing, "_loans", deque()))
         shipped.hardware.cache_clear()
         stack.callback(shipped.hardware.cache_clear)
         yield

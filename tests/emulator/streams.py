@@ -4,6 +4,7 @@ Work runs as soon as it is queued. Each stream keeps a vector clock of the work 
 come before its next, and by those `Gpu` tells work that only ran in the right order by luck.
 """
 
+import time
 from collections import Counter
 
 from tests.emulator.native import KernelFault
@@ -57,11 +58,10 @@ class Event:
 
     def record(self, stream=None):
         self.seen = (stream or self._gpu.current_stream()).seen.copy()
+        self.time = time.perf_counter()
 
-    @property
-    def done(self):
-        """As late as it could be: only once the host has waited."""
-        return self.seen <= self._gpu.host_seen
+    def synchronize(self):
+        self._gpu.wait_for(self)
 
 
 class Graph:

@@ -25,6 +25,12 @@ from tests.helpers import (
 from tests.real_gpu import GPUS
 
 
+def jax_device(platform):
+    if platform == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("JAX is installed for the CPU only")
+    return jax.devices(platform)[0]
+
+
 def on_cpu(values):
     return jax.device_put(np.asarray(values), jax.devices("cpu")[0])
 
@@ -35,9 +41,7 @@ def arrays(request):
         with emulator.device() as gpu, jax_cuda(gpu) as opened:
             yield opened
         return
-    if request.param == "cuda" and jax.default_backend() != "gpu":
-        pytest.skip("JAX is installed for the CPU only")
-    place = jax.devices(request.param)[0]
+    place = jax_device(request.param)
 
     def get(array):
         assert array.devices() == {place}
@@ -66,10 +70,10 @@ def test_out_is_refused(arrays):
         gpuidx.scatter(x, 0, 1, out=x)
 
 
-@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_groups_are_int32_where_int64_is_off(platform):
     indices = np.int32([2, 0, 2])
-    groups = gpuidx.group(jax.device_put(indices, jax.devices(platform)[0]), 3)
+    groups = gpuidx.group(jax.device_put(indices, jax_device(platform)), 3)
     for actual, wanted in zip(groups, _reference.group(indices, 3), strict=True):
         assert_same_bits(actual, wanted.astype(np.int32))
 
@@ -86,16 +90,29 @@ def test_inputs_are_not_copied_on_the_cpu():
     assert peak_bytes(lambda: gpuidx.gather(x, [0])) < x.nbytes / 10
 
 
-def test_an_input_is_held_until_the_gpu_is_done_with_it(emulated):
-    with jax_cuda(emulated) as arrays, cupy.cuda.Stream(non_blocking=True):
+def test_neither_library_can_reuse_memory_that_the_other_still_reads(emulated):
+    with jax_cuda(emulated) as arrays, cupy.cuda.Stream(non_blocking=True) as ours:
         x = arrays.put(np.arange(4, dtype=np.int32))
-        memory = weakref.ref(x._bits)
         result = gpuidx.gather(x, 2, mode="drop")
-        del x
-        gpuidx.gather(arrays.put(np.int32([0])), 0, mode="drop")
-        gc.collect()
-        assert memory() is not None
+        assert ours.seen == arrays.stream.seen
         assert arrays.get(result) == 2
-        gpuidx.gather(arrays.put(np.int32([0])), 0, mode="drop")
+
+
+def test_a_result_is_jaxs_own_and_an_input_is_let_go(emulated):
+    with jax_cuda(emulated) as arrays:
+        x = arrays.put(np.arange(4, dtype=np.int32))
+        memory, result = weakref.ref(x._bits), gpuidx.gather(x, 2, mode="drop")
+        del x
         gc.collect()
         assert memory() is None
+        assert not isinstance(result._bits.base.owner, cupy.ndarray)
+
+
+@pytest.mark.gpu
+def test_inputs_and_results_can_be_donated():
+    double = jax.jit(lambda x: 2 * x, donate_argnums=0)
+    x = jax.device_put(np.arange(4, dtype=np.int32), jax_device("cuda"))
+    result = gpuidx.strided_slice(x, [None], [None], [-1])
+    assert (double(x) + double(result)).tolist() == [6] * 4
+    assert x.is_deleted()
+    assert result.is_deleted()

@@ -50,6 +50,8 @@ def _opened(name):
     if name == "emulated":
         with emulator.device() as gpu, torch_cuda(gpu) as tensors:
             yield tensors
+    elif name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("torch is installed for the CPU only")
     else:
         yield SimpleNamespace(
             put=lambda tensor: tensor.to(name, copy=True),

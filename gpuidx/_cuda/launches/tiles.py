@@ -7,7 +7,7 @@ from gpuidx import _plan
 from gpuidx._cuda.arrays import WIDEST_WORD
 from gpuidx._cuda.launches.maps import Scatter
 from gpuidx._cuda.launches.names import ceil_div, fold_name, state_size
-from gpuidx._cuda.program import Builder, Operand
+from gpuidx._cuda.program import MOST_BLOCKS, Builder, Operand
 from gpuidx._cuda.structs import (
     THREADS,
     WARP,
@@ -123,7 +123,7 @@ def lines_of(builder: Builder, job: Scatter, x: Operand | None) -> Lines | None:
     along = Axis(list_length, (out.strides[indexed], *list_steps, initial.strides[indexed]))
     lines = Lines(x, word, outer, across, along, length)
     fits = _tile(job, lines, lines.fewest_in_tile).size <= builder.hardware.shared_bytes
-    return lines if fits and length <= _MOST_COLUMNS else None
+    return lines if fits and length <= _MOST_COLUMNS and lines.count <= MOST_BLOCKS else None
 
 
 def scatter_tiles(builder: Builder, job: Scatter, lines: Lines) -> None:
