@@ -1,0 +1,47 @@
+"""Times gpuidx on NumPy arrays beside NumPy's own idioms, torch, ONNX Runtime and JAX."""
+
+import sys
+
+import numpy as np
+import torch
+
+from bench import contest, report
+from bench.contest import Contender, Pace
+from bench.machine import processor
+from bench.peers import jax
+from bench.peers.numpy_like import NumPyLike
+from bench.peers.onnxruntime import OnnxRuntime
+from bench.peers.torch import Torch
+from gpuidx.conformance._calls import Call
+
+PACE = Pace(rounds=9, turn_seconds=0.02, idle_seconds=0.03, most_seconds=1.5)
+ALONE = "gpuidx"
+PEERS = ("NumPy", "torch", "ORT", "JAX")
+RATIOS: report.Ratios = {
+    "NumPy's idiom over gpuidx": (["NumPy"], ALONE),
+    "Fastest peer over gpuidx": (PEERS, ALONE),
+}
+
+
+def contenders() -> list[Contender]:
+    return [
+        Contender(ALONE, contest.our_idiom),
+        Contender("NumPy", lambda call: call.run(NumPyLike(np))),
+        Contender("torch", lambda call: call.run(Torch()), lambda a: torch.from_numpy(a.copy())),
+        Contender("ORT", lambda call: call.run(OnnxRuntime())),
+        *jax.contenders("cpu"),
+    ]
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = report.parser(__doc__).parse_args(arguments)
+
+    def hold(call: Call) -> report.Scores:
+        pace = contest.QUICK if options.small else PACE
+        return contest.hold(call, contest.right_answer(call), contenders(), pace)
+
+    return report.run(options, "cpu", processor(), hold, RATIOS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+"""Times gpuidx on a GPU beside CuPy, torch, JAX and a plain device copy.
+
+With --emulate, gpuidx runs on the emulator and each peer on the CPU. That tests this program, and
+says nothing about speed.
+"""
+
+import argparse
+import importlib.util
+import os
+import signal
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import cupy
+import numpy as np
+import torch
+
+from bench import contest, report, sweep
+from bench.contest import Contender, Pace
+from bench.peers import Run
+from bench.peers.numpy_like import NumPyLike
+from bench.peers.torch import Torch, deterministic
+from gpuidx._cuda.discovery import NoGpuError, gpu_names
+from gpuidx._types import HostArray
+from gpuidx.conformance._calls import Call
+from tests import emulator
+
+PACE = Pace(rounds=7, turn_seconds=0.004, idle_seconds=0, most_seconds=0.3)
+DROP, RAISE = "gpuidx, drop", "gpuidx, raise"
+RATIOS: report.Ratios = {
+    **{name: ([name], DROP) for name in ("torch", "torch, deterministic", "CuPy", "JAX", "copy")},
+    "torch over raise": (["torch"], RAISE),
+}
+
+
+def event_clock(run: Run, calls: int) -> float:
+    """CuPy and torch both work on the default stream, so one kind of event times either."""
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return cupy.cuda.get_elapsed_time(start, end) / 1000
+
+
+def ours(name: str, mode: str) -> Contender:
+    def idioms(call: Call) -> list[Run]:
+        return contest.our_idiom(call, **({} if "slice" in call.function else {"mode": mode}))
+
+    return Contender(name, idioms, cupy.asarray, cupy.asnumpy, event_clock)
+
+
+def device_copy(call: Call, result: HostArray) -> Contender:
+    """A copy that moves as many bytes as the call must."""
+    x, *others = (array for name, array in call.arrays().items() if name != "out")
+    moved = sum(array.nbytes for array in others)
+    if "out" in call.kwargs:
+        moved += others[-1].nbytes
+    elif call.function == "segment_reduce":
+        moved += others[-1].size * x[0].nbytes + result.nbytes
+    else:
+        moved += 2 * result.nbytes
+
+    def idioms(_: Call) -> list[Run]:
+        source, target = (cupy.empty(moved // 2, np.uint8) for _ in range(2))
+        copy, kind = cupy.cuda.runtime.memcpyAsync, cupy.cuda.runtime.memcpyDeviceToDevice
+        return [lambda: copy(target.data.ptr, source.data.ptr, source.nbytes, kind, 0)]
+
+    return Contender("copy", idioms, np.asarray, clock=event_clock, is_checked=False)
+
+
+def peers(on_gpu: bool) -> list[Contender]:
+    xp, place = (cupy, "cuda") if on_gpu else (np, "cpu")
+    fetch: Any = cupy.asnumpy if on_gpu else np.asarray
+    default_torch = Contender(
+        "torch",
+        lambda call: call.run(Torch()),
+        lambda array: torch.from_numpy(array).to(place, copy=True),
+        lambda tensor: tensor.cpu().numpy(),
+        event_clock,
+    )
+    found = [
+        Contender("CuPy", lambda call: call.run(NumPyLike(xp)), xp.array, fetch, event_clock),
+        default_torch,
+        replace(default_torch, name="torch, deterministic", setting=deterministic),
+    ]
+    if importlib.util.find_spec("jax"):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        from bench.peers import jax
+
+        found += jax.contenders(place)
+    return found
+
+
+def measure(options: argparse.Namespace) -> int:
+    pace = contest.QUICK if options.small else PACE
+    if options.sweep:
+        return sweep.run(options, ours(DROP, "drop"), pace)
+    contenders = [ours(DROP, "drop"), ours(RAISE, "raise"), *peers(on_gpu=not options.emulate)]
+
+    def hold(call: Call) -> report.Scores:
+        wanted = contest.right_answer(call)
+        return contest.hold(call, wanted, [*contenders, device_copy(call, wanted)], pace)
+
+    hardware = f"{gpu_names()[0]}, driver {cupy.cuda.runtime.driverGetVersion()}"
+    return report.run(options, "gpu", hardware, hold, RATIOS)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = report.parser(__doc__)
+    parser.add_argument("--sweep", action="store_true", help="halve and double each tuning number")
+    parser.add_argument("--emulate", action="store_true", help="needs no GPU; implies --small")
+    options = parser.parse_args(arguments)
+    options.small |= options.emulate
+    with emulator.device() if options.emulate else nullcontext():
+        try:
+            gpu_names()
+        except NoGpuError as why:
+            sys.exit(f"CUDA is unavailable: {why}")
+        return measure(options)
+
+
+if __name__ == "__main__":
+    # A run that is stopped at a time limit still prints what it has measured.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())

@@ -1,0 +1,99 @@
+"""What a call on CuPy arrays costs the host. It needs no GPU.
+
+A repeated call is timed with every call into CuPy's driver and allocator stubbed out, which leaves
+gpuidx's own Python. A first call's kernels are compiled by NVRTC for sm_90, with no disk cache.
+"""
+
+import sys
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+from unittest import mock
+
+import cupy
+import numpy as np
+
+import gpuidx
+from bench.machine import processor
+from bench.tables import markdown
+from gpuidx._cuda import runtime, sources
+from tests import emulator
+from tests.cuda import nvrtc
+
+Run = Callable[[], Any]
+
+
+def workloads() -> dict[str, Run]:
+    rows, table = cupy.empty((8, 768), np.float16), cupy.empty((5000, 768), np.float16)
+    ids, many_ids = cupy.empty(8, np.int64), cupy.empty(5000, np.int64)
+    keys, token = cupy.empty((8, 4, 64, 128), np.float16), cupy.empty((8, 4, 1, 128), np.float16)
+    positions = cupy.empty((8, 1), np.int64)
+    gather, scatter = partial(gpuidx.gather, mode="drop"), partial(gpuidx.scatter, mode="drop")
+    return {
+        "gather": partial(gather, table, ids),
+        "gather, `out=`": partial(gather, table, ids, out=rows),
+        "KV write in place": partial(
+            scatter, keys, positions, token, axis=2, batch_dims=1, out=keys
+        ),
+        "strided_slice": partial(gpuidx.strided_slice, keys, [0], [9], axes=[2]),
+        "replace_slice in place": partial(
+            gpuidx.replace_slice, keys, token, [9], [10], axes=[2], out=keys
+        ),
+        "segment_reduce": partial(gpuidx.segment_reduce, table, ids, indices=many_ids, mode="drop"),
+        "row add, sorted": partial(scatter, table, many_ids, table, reduction="add"),
+    }
+
+
+@contextmanager
+def stubbed(launch: Callable[..., Any]) -> Iterator[None]:
+    stream = cupy.cuda.get_current_stream()
+    with (
+        mock.patch.object(cupy, "empty", cache(cupy.empty)),
+        mock.patch.object(cupy.cuda, "get_current_stream", [stream].__getitem__),
+        mock.patch.object(cupy.cuda.runtime, "getDevice", int),
+        mock.patch.object(runtime, "_loaded", {}),
+        mock.patch.object(runtime.Queue, "_compile", launch),
+    ):
+        yield
+
+
+def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
+    """Give its seconds, and the kernels that it launches."""
+    kernels = []
+
+    def skip(grid: Any, block: Any, args: Any, shared_mem: int, stream: Any) -> None:
+        pass
+
+    def load(queue: runtime.Queue, launch: Any) -> Any:
+        kernels.append(launch.kernel)
+        return runtime._loaded.setdefault((queue.device, launch.kernel), skip)
+
+    with stubbed(load):
+        return min(timeit.repeat(run, number=calls, repeat=9)) / calls, kernels
+
+
+def compile_seconds(kernels: list[Any]) -> float:
+    start = time.perf_counter()
+    for file, name in kernels:
+        nvrtc.compile_source(sources.source_of(file), [name])
+    return time.perf_counter() - start
+
+
+def main(calls: int = 5000) -> None:
+    rows = []
+    with emulator.device():
+        for name, run in workloads().items():
+            print(name, file=sys.stderr)
+            seconds, kernels = repeated_call(run, calls)
+            rows.append(
+                [name, len(kernels), f"{seconds * 1e6:.1f}", f"{compile_seconds(kernels):.2f}"]
+            )
+    print(f"{processor()}\n")
+    print(markdown(["Call", "Kernels", "A repeated call, µs", "Compiling, s"], rows))
+
+
+if __name__ == "__main__":
+    main()

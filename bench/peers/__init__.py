@@ -1,0 +1,14 @@
+"""Each peer's ways to do a workload. A method takes gpuidx's arguments and lists them.
+
+Anything that a user would prepare once, such as a compiled function, is made before the timing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Run = Callable[[], Any]
+
+
+def region(rank: int, axes: list[int], *bounds: list[int | None]) -> tuple[slice, ...]:
+    slices = dict(zip(axes, map(slice, *bounds), strict=True))
+    return tuple(slices.get(axis, slice(None)) for axis in range(rank))

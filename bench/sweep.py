@@ -1,0 +1,59 @@
+"""Times each workload again with each tuning number halved and doubled."""
+
+import argparse
+import dataclasses
+from functools import partial
+from unittest import mock
+
+from bench import contest, report
+from bench.contest import Contender, Pace
+from bench.tables import markdown
+from gpuidx._cuda import runtime, tuning
+from gpuidx.conformance._calls import Call
+
+# The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
+_MOST = {"narrow_offset_limit": 0, "few_longest": 1024, "flat_span": 2048, "digit_bits": 9}
+
+
+def changes() -> list[tuple[str, int]]:
+    return [
+        (name, changed)
+        for name, value in dataclasses.asdict(tuning.current).items()
+        for changed in (value // 2, 2 * value)
+        if changed <= _MOST.get(name, changed)
+    ]
+
+
+def run(options: argparse.Namespace, default: Contender, pace: Pace) -> int:
+    variants = [_with_change(default, name, value) for name, value in changes()]
+    rows, has_failed = [], False
+    for workload, call in report.calls(options, on_gpu=True):
+        on_device = call.map_arrays(default.put)
+        usual = _launches(default, on_device)
+        differing = [each for each in variants if _launches(each, on_device) != usual]
+        scores = contest.hold(call, contest.right_answer(call), [default, *differing], pace)
+        has_failed |= any(score.problem for score in scores.values())
+        before = scores.pop(default.name).seconds
+        for name, score in scores.items():
+            gain = f"{before / score.seconds:.2f}" if before and score.seconds else score.problem
+            rows.append([workload.name, name.removeprefix("gpuidx, "), gain])
+    table = markdown(["Workload", "A change that alters its launches", "Speed-up"], rows)
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "sweep.md").write_text(f"{table}\n")
+    print(table)
+    return has_failed
+
+
+def _with_change(default: Contender, name: str, value: int) -> Contender:
+    # One table for all turns, or each would begin by planning its call again.
+    table = dataclasses.replace(tuning.current, **{name: value})
+    setting = partial(mock.patch.object, tuning, "current", table)
+    return dataclasses.replace(default, name=f"gpuidx, {name}={value}", setting=setting)
+
+
+def _launches(contender: Contender, call: Call) -> list[object]:
+    stubs = dict.fromkeys(["load", "launch"], mock.DEFAULT)
+    with contender.setting(), mock.patch.multiple(runtime.Queue, **stubs) as m:
+        contender.idioms(call)[0]()
+    launches = (each.args[1] for each in m["launch"].call_args_list)
+    return [(each.kernel, each.grid, each.shared_bytes, each.args) for each in launches]
