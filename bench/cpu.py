@@ -1,6 +1,7 @@
 """Times gpuidx on NumPy arrays beside NumPy's own idioms, torch, ONNX Runtime and JAX."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,20 +13,23 @@ from bench.peers import jax
 from bench.peers.numpy_like import NumPyLike
 from bench.peers.onnxruntime import OnnxRuntime
 from bench.peers.torch import Torch
+from gpuidx._cpu import settings
 from gpuidx.conformance._calls import Call
 
 PACE = Pace(rounds=9, turn_seconds=0.02, idle_seconds=0.03, most_seconds=1.5)
-ALONE = "gpuidx"
+ALONE, COMPILED = "gpuidx, NumPy alone", "gpuidx, Numba"
 PEERS = ("NumPy", "torch", "ORT", "JAX")
 RATIOS: report.Ratios = {
-    "NumPy's idiom over gpuidx": (["NumPy"], ALONE),
-    "Fastest peer over gpuidx": (PEERS, ALONE),
+    "NumPy's idiom over NumPy alone": (["NumPy"], ALONE),
+    "NumPy's idiom over Numba": (["NumPy"], COMPILED),
+    "Fastest peer over Numba": (PEERS, COMPILED),
 }
 
 
 def contenders() -> list[Contender]:
     return [
-        Contender(ALONE, contest.our_idiom),
+        Contender(ALONE, contest.our_idiom, setting=partial(settings.override, numba=False)),
+        Contender(COMPILED, contest.our_idiom, setting=partial(settings.override, numba=True)),
         Contender("NumPy", lambda call: call.run(NumPyLike(np))),
         Contender("torch", lambda call: call.run(Torch()), lambda a: torch.from_numpy(a.copy())),
         Contender("ORT", lambda call: call.run(OnnxRuntime())),

@@ -28,6 +28,18 @@ FORCING = {
     "special_moves": {"unaligned_row_bytes": 16, "transpose_extent": 2},
 }
 
+# Changes to the CPU's settings that send small calls down each path.
+_IN_PARTS = {"block_items": 16, "part_bytes": 512, "thread_bytes": 1, "vector_items": 8}
+_NUMPY, _NUMBA = {"numba": False}, {"numba": True, "load_numba_items": 0, "use_numba_items": 0}
+CPU_PATHS = {
+    "numpy-1": {**_NUMPY, "threads": 1},
+    "numpy-2": {**_NUMPY, "threads": 2, "thread_bytes": 1, "block_items": 512, "part_bytes": 4096},
+    "numpy-7": {**_NUMPY, "threads": 7, **_IN_PARTS},
+    "numba-1": {**_NUMBA, "threads": 1},
+    "numba-2": {**_NUMBA, "threads": 2, "thread_bytes": 1, "block_items": 8, "part_bytes": 4096},
+    "numba-7": {**_NUMBA, "threads": 7, **_IN_PARTS},
+}
+
 
 def assert_same_bits(actual, wanted):
     actual, wanted = np.asarray(actual), np.asarray(wanted)

@@ -31,6 +31,9 @@ def _session(nodes: list[Any], arrays: tuple[Any, ...], **constants: list[int]) 
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if nodes[0].op_type == "ScatterND" and nodes[0].attribute:
+        # Its threads race on duplicates, and lose updates.
+        options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuidx._cpu import gather, scatter, segments, table
+from gpuidx._cpu import blocks, gather, groups, scatter, segments
 from gpuidx._layout import broadcast_strides
 from gpuidx._shapes import Indexing
 from gpuidx._types import DType, HostArray, Mode, Shape
@@ -11,7 +11,7 @@ from gpuidx._types import DType, HostArray, Mode, Shape
 class CpuBackend:
     """It holds no state, so all calls share one. `Backend` says what each method does."""
 
-    copy = staticmethod(table.copy)
+    copy = staticmethod(blocks.copy)
     gather = staticmethod(gather.gather)
     scatter = staticmethod(scatter.scatter)
     segment_reduce = staticmethod(segments.segment_reduce)
@@ -47,7 +47,7 @@ class CpuBackend:
         offsets: HostArray,
         mode: Mode,
     ) -> None:
-        segments.group(indices, order, offsets, mode)
+        groups.group(indices, order, offsets, mode)
 
 
 def _elements(array: HostArray) -> tuple[object, ...]:

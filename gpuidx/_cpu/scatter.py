@@ -1,15 +1,18 @@
-"""Writing and folding through an index map."""
+"""Writing through an index map. Threads divide the places, so each keeps its order of updates."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuidx._backend import Writing
+from gpuidx._cpu import settings, threads
+from gpuidx._cpu.blocks import copy, copy_here
+from gpuidx._cpu.engines import Engine, engine_for
+from gpuidx._cpu.folding import fold
 from gpuidx._cpu.folds import folder_of
-from gpuidx._cpu.table import Table, copy, raw
-from gpuidx._cpu.walk import check_indices, slots_per_block, walk_of
-from gpuidx._dtypes import Fold
+from gpuidx._cpu.indices import check_indices
+from gpuidx._cpu.jobs import Job, Lines, along, lines_of
+from gpuidx._cpu.vectorised.engine import overwrite_at_once
 from gpuidx._shapes import Indexing
 from gpuidx._types import HostArray, Mode
 
@@ -24,87 +27,72 @@ def scatter(
     mode: Mode,
     fresh: bool,
 ) -> None:
-    is_empty = not x.size or 0 in indexing.shape
-    if mode == "raise" and (is_empty or not fresh):
+    if updates.shape != indexing.shape:
+        updates = np.broadcast_to(updates, indexing.shape)
+    has_work, is_small = x.nbytes and updates.size, updates.size <= settings.current.block_items
+    if has_work and is_small and x is out and not writing.fold:
+        overwrite_at_once(indexing, indices, out, updates, mode)
+        return
+    if mode == "raise" and not (has_work and fresh):
         check_indices(indexing, indices)
-    if is_empty:
+    if not has_work:
         if x is not out:
             copy(x, out)
         return
-    slots = _Slots(indexing, indices, updates, out, mode)
-    if writing.fold is None:
-        _overwrite(slots, x, out)
+    job = Job(indexing, indices, out, updates, mode)
+    engine = engine_for(updates.size, indices, x, updates, out)
+    count = 1 if x.dtype.hasobject else threads.worth(job.work_bytes)
+    lines = None if is_small else lines_of(job)
+    if lines and lines.in_cache and job.is_dense:
+        parts = _cached_parts(job, x, lines, count)
+        write = _write_on_a_copy if lines.are_columns else _write
+        threads.each(lambda part: write(engine, *part, writing), parts, count)
+    elif lines and count > 1 and _is_in_place(engine, writing, out):
+        if x is not out:
+            copy(x, out)
+        shares = job.cut(lines.axis, -(-indexing.shape[lines.axis] // count))
+        threads.each(lambda part: _write(engine, part, None, writing), shares, count)
     else:
+        _write(engine, job, None if x is out else x, writing, count)
+
+
+def _is_in_place(engine: Engine, writing: Writing, out: HostArray) -> bool:
+    """Whether no part needs large scratch, which might run out when others have been written."""
+    if not writing.fold:
+        return True
+    return folder_of(writing.fold, out.itemsize).is_direct and engine.can_fold_into(out)
+
+
+def _cached_parts(
+    job: Job, x: HostArray, lines: Lines, threads: int
+) -> Iterator[tuple[Job, HostArray | None]]:
+    """Give each part with what its places start as, so that they are copied while in the cache."""
+    extent, x_axis = job.values.shape[lines.axis], job.indexing.x_axes[lines.axis]
+    is_cropped = x_axis is not None and extent < x.shape[x_axis]
+    if is_cropped and x is not job.places:
+        copy(x, job.places)
+    length = min(lines.in_cache, -(-extent // threads))
+    for start, part in zip(range(0, extent, length), job.cut(lines.axis, length), strict=True):
+        is_copied = is_cropped or x is job.places
+        yield part, None if is_copied else along(x, x_axis, slice(start, start + length))
+
+
+def _write_on_a_copy(engine: Engine, job: Job, x: HostArray | None, writing: Writing) -> None:
+    """A strip of columns is too far flung for the cache until it is packed."""
+    packed = np.empty(job.places.shape, job.places.dtype)
+    _write(engine, job._replace(places=packed), job.places if x is None else x, writing)
+    copy_here(packed, job.places)
+
+
+def _write(
+    engine: Engine, job: Job, x: HostArray | None, writing: Writing, threads: int = 1
+) -> None:
+    """`x` is what the places start as, or None if they hold that already."""
+    if writing.fold:
+        folder = folder_of(writing.fold, job.places.itemsize)
         with np.errstate(all="ignore"):
-            _fold(slots, x, out, writing.fold, writing.include_self)
-
-
-class _Slots:
-    """The updates that are not ignored, in order, with the keys of their places in `out`."""
-
-    def __init__(
-        self, indexing: Indexing, indices: HostArray, updates: HostArray, out: HostArray, mode: Mode
-    ) -> None:
-        self._walk = walk_of(indexing, indices.shape, indices.strides)
-        self.table = Table(out, self._walk.place_rank)
-        self.count = math.prod(self._walk.slot_shape)
-        self.limit = slots_per_block(self.table.row_shape)
-        self._indices, self._mode = indices, mode
-        is_whole = updates.shape == indexing.shape
-        self._updates = updates if is_whole else np.broadcast_to(updates, indexing.shape)
-
-    def keys(self) -> HostArray:
-        blocks = self._walk.keys(self._indices, self.table.key_strides, self._mode, self.count)
-        _, keys, found = next(blocks)
-        return keys.reshape(-1) if found is None else keys[found]
-
-    def __iter__(self) -> Iterator[tuple[HostArray, HostArray]]:
-        blocks = self._walk.keys(self._indices, self.table.key_strides, self._mode, self.limit)
-        for block, keys, found in blocks:
-            # As bytes, because NumPy's copy of a record may skip its padding.
-            rows = raw(self._updates[(*block, ...)])
-            if found is None:
-                keys, rows = keys.reshape(-1), rows.reshape(-1, *self.table.row_shape)
-            else:
-                keys, rows = keys[found], rows[found]
-            if len(keys):
-                yield keys, rows.view(self._updates.dtype) if rows.dtype.kind in "uV" else rows
-
-
-def _overwrite(slots: _Slots, x: HostArray, out: HostArray) -> None:
-    if x is not out:
-        copy(x, out)
-    for keys, rows in slots:
-        slots.table.write(keys, rows.astype(out.dtype, copy=False))
-
-
-def _fold(slots: _Slots, x: HostArray, out: HostArray, fold: Fold, include_self: bool) -> None:
-    """Fold into states of our own, and write back the places that were reached."""
-    folder, table = folder_of(fold), slots.table
-    # Time and memory must follow the updates: a table with more places gets states for a few.
-    if table.place_count <= 2 * slots.count:
-        places, numbers = np.arange(table.place_count), None
-    else:
-        places, numbers = np.unique(slots.keys(), return_inverse=True)
-    width = math.prod(table.row_shape) * out.itemsize // fold.part_size
-    states = folder.start(len(places), width)
-    counts = np.zeros(len(places), np.int64 if folder.counts else np.uint8)
-
-    if x is not out:
-        copy(x, out)
-    if include_self:
-        for first in range(0, len(places), slots.limit):
-            part = slice(first, first + slots.limit)
-            states[part] = folder.lift(table.read(places[part]))
-    for keys, rows in slots:
-        if numbers is not None:
-            keys, numbers = numbers[: len(keys)], numbers[len(keys) :]
-        folder.step(states, keys, folder.lift(rows))
-        if folder.counts:
-            np.add.at(counts, keys, 1)
-        else:
-            counts[keys] = 1
-    for first in range(0, len(places), slots.limit):
-        reached = first + np.flatnonzero(counts[first : first + slots.limit])
-        rows = folder.finish(states[reached], counts[reached] + include_self, out.dtype)
-        table.write(places[reached], rows.reshape(-1, *table.row_shape))
+            fold(engine, job, x, folder, writing.include_self, threads)
+        return
+    if x is not None:
+        copy(x, job.places)
+    engine.overwrite(job, threads)

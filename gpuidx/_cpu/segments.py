@@ -1,4 +1,4 @@
-"""Grouping indices, and folding rows by segment."""
+"""Folding rows by segment. Threads divide the segments."""
 
 import math
 from collections.abc import Iterator
@@ -6,28 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuidx._backend import OutOfRangeError
-from gpuidx._cpu.folds import Folder, folder_of
-from gpuidx._cpu.table import Table, raw
-from gpuidx._cpu.walk import check_component, resolve, slots_per_block
+from gpuidx._cpu import settings, threads
+from gpuidx._cpu.blocks import raw
+from gpuidx._cpu.engines import engine_for
+from gpuidx._cpu.folds import folder_of
+from gpuidx._cpu.indices import check_component, resolve
 from gpuidx._dtypes import Fold, fold_of
 from gpuidx._types import HostArray, Mode
 
-
-def group(indices: HostArray, order: HostArray, offsets: HostArray, mode: Mode) -> None:
-    size = len(offsets) - 1
-    keys, found = resolve(indices.reshape(-1), size, mode)
-    if found is not None:
-        keys = np.where(found, keys, size)
-    offsets[0] = 0
-    np.cumsum(np.bincount(keys, minlength=size + 1)[:size], out=offsets[1:])
-    position_bits = len(keys).bit_length()
-    if size.bit_length() + position_bits < 64:
-        # With its position below it no key ties, and an unstable sort is several times faster.
-        np.bitwise_or(keys << position_bits, np.arange(len(keys)), out=order)
-        order.sort()
-        order &= (1 << position_bits) - 1
-    else:
-        order[...] = np.argsort(keys, kind="stable")
+_PARTS_PER_THREAD = 2
 
 
 def segment_reduce(
@@ -47,26 +34,47 @@ def segment_reduce(
             check_component(indices, len(x))
     if not out.size:
         return
-    folder, table = folder_of(fold), Table(x, 1)
-    limit = slots_per_block(table.row_shape)
-    width = math.prod(table.row_shape) * x.itemsize // fold.part_size
-    for first in range(0, len(out), limit):
-        target = out[first : first + limit]
-        states, counts = folder.start(len(target), width), np.zeros(len(target), np.int64)
-        cuts = _clamped(offsets[first : first + limit + 1], position_count)
-        with np.errstate(all="ignore"):
-            for segments, positions in _positions(cuts, limit):
-                keys, found = positions, None
-                if indices is not None:
-                    keys, found = resolve(indices[positions], len(x), mode)
-                if found is not None:
-                    segments, positions, keys = segments[found], positions[found], keys[found]
-                if len(keys):
-                    terms = _terms(folder, table.read(keys), weights, positions)
-                    folder.step(states, segments, terms)
-                    np.add.at(counts, segments, 1)
-            raw(target)[...] = raw(folder.finish(states, counts, x.dtype)).reshape(target.shape)
-        raw(target)[counts == 0] = 0 if fill is None else raw(fill)
+    folder, width = folder_of(fold, x.itemsize), math.prod(x.shape[1:])
+    engine = engine_for(position_count * width, offsets, x)
+
+    def fold_positions(states: HostArray, cuts: HostArray) -> HostArray:
+        """Give how many rows each segment folded."""
+        counts = np.maximum(np.diff(cuts), 0)
+        for segments, positions in _positions(cuts, counts.copy()):
+            if indices is None:
+                rows, found = _listed(positions), None
+            else:
+                rows, found = resolve(indices[positions], len(x), mode)
+            if found is not None:
+                counts -= np.bincount(segments[~found], minlength=len(counts))
+                segments, rows, positions = segments[found], rows[found], _listed(positions)[found]
+            if len(rows):
+                scales = None if weights is None else _lifted(weights[positions])
+                engine.fold_segments(states, segments, x, rows, scales, folder)
+        return counts
+
+    @np.errstate(all="ignore")
+    def fold_part(first: int) -> None:
+        target = out[first : first + length]
+        is_direct = folder.is_direct and engine.can_fold_into(target)
+        states = target if is_direct else np.empty(target.shape, folder.state)
+        states[...] = folder.identity
+        counts = fold_positions(
+            states, _clamped(offsets[first : first + length + 1], position_count)
+        )
+        if folder.is_mean:
+            folder.divide(states, counts.reshape(-1, *[1] * (x.ndim - 1)))
+        if not is_direct:
+            engine.lower(folder, states, target)
+        if not counts.all():
+            raw(target)[counts == 0] = 0 if fill is None else raw(fill)
+
+    count = threads.worth((position_count + len(out)) * width * x.itemsize)
+    in_cache = settings.current.part_bytes // (width * folder.state.itemsize + 8)
+    length = max(
+        1, min(in_cache, len(out) // (_PARTS_PER_THREAD * count) if count > 1 else len(out))
+    )
+    threads.each(fold_part, range(0, len(out), length), count)
 
 
 def _check_offsets(offsets: HostArray, position_count: int) -> None:
@@ -81,22 +89,27 @@ def _clamped(offsets: HostArray, position_count: int) -> HostArray:
     return np.minimum(np.maximum(wide, 0), position_count).astype(np.int64)
 
 
-def _positions(cuts: HostArray, limit: int) -> Iterator[tuple[HostArray, HostArray]]:
-    """List each segment's positions, `limit` at a time. Offsets that decrease make some recur."""
-    lengths = np.maximum(np.diff(cuts), 0)
+def _positions(
+    cuts: HostArray, lengths: HostArray
+) -> Iterator[tuple[HostArray, HostArray | slice]]:
+    """List positions with their segments, a block at a time."""
     ends = np.cumsum(lengths)
-    shifts = cuts[:-1] - (ends - lengths)
-    for first in range(0, ends[-1], limit):
-        serials = np.arange(first, min(first + limit, ends[-1]))
-        segments = np.searchsorted(ends, serials, side="right")
-        yield segments, serials + shifts[segments]
+    starts, total, limit = ends - lengths, int(ends[-1]), 2 * settings.current.block_items
+    for first in range(0, total, limit):
+        last = min(first + limit, total)
+        low, high = np.searchsorted(ends, first, "right"), np.searchsorted(starts, last)
+        inside = np.minimum(ends[low:high], last) - np.maximum(starts[low:high], first)
+        segments = np.arange(low, high).repeat(inside)
+        if total == cuts[-1] - cuts[0]:
+            yield segments, slice(cuts[0] + first, cuts[0] + last)
+        else:
+            # Offsets that decrease make some positions recur.
+            yield segments, np.arange(first, last) + (cuts[segments] - starts[segments])
 
 
-def _terms(
-    folder: Folder, rows: HostArray, weights: HostArray | None, positions: HostArray
-) -> HostArray:
-    lifted = folder.lift(rows)
-    if weights is None:
-        return lifted
-    scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions])
-    return (lifted.reshape(*scales.shape, -1) * scales[..., None]).reshape(lifted.shape)
+def _listed(positions: HostArray | slice) -> HostArray:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, slice) else positions
+
+
+def _lifted(weights: HostArray) -> HostArray:
+    return folder_of(fold_of(weights.dtype, "add"), weights.itemsize).lift(weights)
