@@ -57,5 +57,5 @@ def copy(source: HostArray, target: HostArray) -> None:
     order = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
     source, target = np.broadcast_to(source, target.shape).transpose(order), target.transpose(order)
     count = threads.worth(target.nbytes)
-    limit = max(1, min(4 * settings.current.part_bytes // target.itemsize, target.size // count))
+    limit = max(1, min(2 * settings.current.part_bytes // target.itemsize, target.size // count))
     threads.each(lambda b: copy_here(source[b], target[b]), blocks(target.shape, limit), count)

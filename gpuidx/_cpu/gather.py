@@ -51,7 +51,7 @@ def gather(
 
 def _column_strips(job: Job) -> Iterator[Job] | None:
     """Each read of a column of a large x would miss the cache. A strip of them fits it."""
-    is_large = job.places.nbytes > 4 * settings.current.part_bytes
+    is_large = job.places.nbytes > 2 * settings.current.part_bytes
     lines = lines_of(job) if job.is_dense and is_large else None
     if lines and lines.are_columns and lines.in_cache:
         return job.cut(lines.axis, lines.in_cache)

@@ -13,7 +13,7 @@ class Settings:
     numba: bool
 
     block_items: int = 2**15  # enough to hide a NumPy call's cost, and few enough for the cache
-    part_bytes: int = 2**20  # of x, for a part that is to stay in a core's cache
+    part_bytes: int = 2**21  # of x, for a part that is to stay in a core's cache
     thread_bytes: int = 2**19  # less work than this does not pay for waking a thread
     dense_places: int = 16  # with no more places than this to an index, all of x is in use
     vector_items: int = 2**10  # fewer than this are folded one by one, and not as whole rows

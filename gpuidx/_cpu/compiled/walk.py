@@ -24,14 +24,14 @@ _GOLDEN_RATIO = 0x9E37_79B9
 
 def _walk(
     nest: Any,
-    starts: Any,
     components: Any,
     rows: int,
     width: int,
+    row_bytes: int,
+    starts: Any,
     is_strict: bool,
     fill: int,
     fill_size: int,
-    row_size: int,
     owner: int,
     owners: int,
 ) -> bool:
@@ -66,7 +66,7 @@ def _walk(
         if is_any_bad and fill:
             for s in range(held, held + count):
                 if lists[SOURCE, s] < 0:
-                    _fill_row(lists[TARGET, s], row_size, fill, fill_size)
+                    _fill_row(lists[TARGET, s], row_bytes, fill, fill_size)
         if is_any_bad or owners > 1:
             count = _keep(lists[TARGET, held:], lists[SOURCE, held:], count, owner, owners)
         held += count
@@ -119,5 +119,5 @@ def _fill_row(row: int, size: int, fill: int, fill_size: int) -> None:
 
 
 walk = caching.for_python(
-    _walk, "b1(i8[:, ::1], i8[::1], i8[:, ::1], i8, i8, b1, i8, i8, i8, i8, i8)"
+    _walk, "b1(i8[:, ::1], i8[:, ::1], i8, i8, i8, i8[::1], b1, i8, i8, i8, i8)"
 )

@@ -44,9 +44,10 @@ def fold_rows(operation: Operation, states: HostArray, keys: HostArray, rows: Ho
 
 def _repeats(keys: HostArray) -> HostArray:
     """The positions whose key has come before, those of each key in order."""
-    order = keys.argsort(kind="stable")
-    ordered = keys[order]
-    return order[1:][ordered[1:] == ordered[:-1]]
+    bits = len(keys).bit_length()
+    tagged = np.sort(keys << bits | np.arange(len(keys)))
+    ordered = tagged >> bits
+    return tagged[1:][ordered[1:] == ordered[:-1]] & (1 << bits) - 1
 
 
 def _fold_first_of_each(

@@ -1,0 +1,139 @@
+"""From an index map to the tables that `walk` takes, with holes for the arrays' addresses."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuidx import _plan
+from gpuidx._backend import OutOfRangeError
+from gpuidx._cpu import threads
+from gpuidx._cpu.compiled import arithmetic, rows
+from gpuidx._cpu.compiled.walk import LIST_LENGTH, walk
+from gpuidx._cpu.folds import Folder
+from gpuidx._plan import Axes, Axis
+from gpuidx._types import DType, HostArray, Shape
+
+_SHORT_AXIS = 16
+_BYTE = np.dtype(np.uint8)
+
+
+class Action(NamedTuple):
+    """What happens to each of an item's `parts`: target = step(target, lift(source))."""
+
+    target: DType
+    source: DType
+    parts: int = 1
+    step: Callable[..., Any] = arithmetic.replace
+    lift: Callable[..., Any] = arithmetic.unchanged
+
+
+def moving(item_size: int) -> Action:
+    return Action(_BYTE, _BYTE, item_size)
+
+
+def folding(folder: Folder) -> Action:
+    state, item, parts = folder.state, folder.number, 1
+    if state.kind == "c":
+        state = item = np.dtype(f"f{state.itemsize // 2}")
+        parts = 2
+    elif state == item and state.kind == "i" and folder.operation in ("add", "mul"):
+        # One loop serves both signs.
+        state = item = np.dtype(f"u{state.itemsize}")
+    step = arithmetic.STEPS["f" if state.kind == "f" else "i"][folder.operation]
+    return Action(state, item, parts, step, arithmetic.LIFTS.get(folder.item, arithmetic.unchanged))
+
+
+class Component(NamedTuple):
+    strides: Shape  # of its indices, on the axes of the loop
+    dtype: DType
+    shifts: int  # TARGET or SOURCE
+    size: int
+    wrap: int  # what is added to a negative index
+    step: int
+
+
+class Program(NamedTuple):
+    nest: HostArray
+    components: HostArray
+    rows: int  # the address of the loop over rows,
+    width: int  # and their width in its units
+    row_bytes: int
+
+    def run(
+        self,
+        addresses: list[int],
+        is_strict: bool = False,
+        fill: HostArray | None = None,
+        owners: int = 1,
+    ) -> None:
+        """`addresses` are those of the target, the source, the weights or 0, and each component."""
+        starts = np.array([0, 0, *addresses])
+        filling = (0, 0) if fill is None else (fill.ctypes.data, fill.itemsize)
+
+        def share(owner: int) -> None:
+            if not walk(*self, starts, is_strict, *filling, owner, owners):
+                raise OutOfRangeError
+
+        threads.each(share, range(owners), owners)
+
+
+def program(
+    shape: Shape,
+    target: Shape,
+    source: Shape,
+    weights: Shape | None,
+    components: list[Component],
+    action: Action,
+) -> Program:
+    """`target`, `source` and `weights` are strides on the axes of the loop."""
+    strides = target, source, weights or (0,) * len(shape), *(c.strides for c in components)
+    row_strides = (action.target.itemsize, action.source.itemsize, *[0] * (len(strides) - 2))
+    axes = _streaming(_plan.merged(_plan.axes_of(shape, *strides)))
+    axes, width = _plan.merged([*axes, Axis(action.parts, row_strides)]), 1
+    if axes and axes[-1].strides == row_strides:
+        width = axes.pop().extent
+    table = [(rows.resolver(c.dtype), c.shifts, c.size, c.wrap, c.step) for c in components]
+    return Program(
+        _nest(axes or [Axis(1, row_strides)]),
+        np.array(table, np.int64).reshape(-1, 5),
+        *_row_loop(action, width, weights is not None),
+        width * action.target.itemsize,
+    )
+
+
+def _row_loop(action: Action, width: int, is_weighted: bool) -> tuple[int, int]:
+    target, source, _, step, lift = action
+    if (step, lift) == (arithmetic.replace, arithmetic.unchanged):
+        if width not in (1, 2, 4, 8):
+            return rows.byte_mover(), width
+        target = source = np.dtype(f"u{width}")
+        width = 1
+    return rows.stepper(step, target, lift, source, is_weighted), width
+
+
+def _nest(axes: Axes) -> HostArray:
+    """The last axis holds the slots, unless it is short and a longer one can take its turn."""
+    *outer, slots = axes
+    inner = []
+    is_short = outer and slots.extent < min(_SHORT_AXIS, outer[-1].extent)
+    if is_short and not (_is_list(slots) and _is_list(outer[-1])):
+        inner, slots = [slots], outer.pop()
+    table = [[extent, 0, *strides] for extent, strides in (*outer, *inner, slots)]
+    strip_steps = [LIST_LENGTH * stride for stride in (1, *slots.strides)]
+    table.insert(len(outer), [-(-slots.extent // LIST_LENGTH), *strip_steps])
+    return np.array(table, np.int64)
+
+
+def _is_list(axis: Axis) -> bool:
+    """Whether two entries along the axis may have one target."""
+    return not axis.strides[0]
+
+
+def _streaming(axes: Axes) -> Axes:
+    """Follow whichever side the loop walks whole, but keep the order of a place's updates."""
+    for side in 0, 1:
+        if all(axis.strides[side] for axis in axes):
+            lists = filter(_is_list, axes)
+            return [next(lists) if _is_list(a) else a for a in _plan.densest_last(axes, side)]
+    return axes
