@@ -52,9 +52,9 @@ def stubbed(launch: Callable[..., Any]) -> Iterator[None]:
     stream = cupy.cuda.get_current_stream()
     with (
         mock.patch.object(cupy, "empty", cache(cupy.empty)),
+        mock.patch.object(cupy.cuda, "alloc", cache(cupy.cuda.alloc)),
         mock.patch.object(cupy.cuda, "get_current_stream", [stream].__getitem__),
         mock.patch.object(cupy.cuda.runtime, "getDevice", int),
-        mock.patch.object(runtime, "_loaded", {}),
         mock.patch.object(runtime.Queue, "_compile", launch),
     ):
         yield
@@ -69,7 +69,7 @@ def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
 
     def load(queue: runtime.Queue, launch: Any) -> Any:
         kernels.append(launch.kernel)
-        return runtime._loaded.setdefault((queue.device, launch.kernel), skip)
+        return skip
 
     with stubbed(load):
         return min(timeit.repeat(run, number=calls, repeat=9)) / calls, kernels
@@ -77,7 +77,7 @@ def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
 
 def compile_seconds(kernels: list[Any]) -> float:
     start = time.perf_counter()
-    for file, name in kernels:
+    for file, name in set(kernels):
         nvrtc.compile_source(sources.source_of(file), [name])
     return time.perf_counter() - start
 
@@ -92,7 +92,7 @@ def main(calls: int = 5000) -> None:
                 [name, len(kernels), f"{seconds * 1e6:.1f}", f"{compile_seconds(kernels):.2f}"]
             )
     print(f"{processor()}\n")
-    print(markdown(["Call", "Kernels", "A repeated call, µs", "Compiling, s"], rows))
+    print(markdown(["Call", "Launches", "A repeated call, µs", "Compiling, s"], rows))
 
 
 if __name__ == "__main__":

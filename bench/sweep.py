@@ -55,5 +55,5 @@ def _launches(contender: Contender, call: Call) -> list[object]:
     stubs = dict.fromkeys(["load", "launch"], mock.DEFAULT)
     with contender.setting(), mock.patch.multiple(runtime.Queue, **stubs) as m:
         contender.idioms(call)[0]()
-    launches = (each.args[1] for each in m["launch"].call_args_list)
+    launches = (each.args[0] for each in m["launch"].call_args_list)
     return [(each.kernel, each.grid, each.shared_bytes, each.args) for each in launches]

@@ -50,6 +50,8 @@ class Backend(Protocol[V]):
 
     def may_overlap(self, first: V, second: V) -> bool: ...
 
+    def overlaps_itself(self, view: V) -> bool: ...
+
     def copy(self, source: V, target: V) -> None:
         """Write `source`, broadcast, to `target`."""
 

@@ -9,9 +9,10 @@ from gpuidx import _options, _scalars
 from gpuidx._backend import Backend
 from gpuidx._dispatch import library_of
 from gpuidx._dtypes import name_of, same_type, standing_in
-from gpuidx._layout import overlaps_itself, without_repeats
+from gpuidx._layout import without_repeats
 from gpuidx._libraries import CPU, Library
-from gpuidx._shapes import check_broadcast, check_rank
+from gpuidx._libraries.numpy import NUMPY_RELATIVES
+from gpuidx._shapes import MAX_RANK, check_broadcast, check_rank
 from gpuidx._types import MODES, DType, HostArray, Shape, View
 
 _CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
@@ -20,10 +21,12 @@ _CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 class Call:
     """Use it in a `with` block, which puts the function's name in front of any error."""
 
-    __slots__ = ("_device", "_function", "_lead", "_lead_name", "_library", "backend")
+    # A small call spends most of its time here, so the usual case makes few calls of its own.
+    __slots__ = ("_device", "_function", "_lead", "_lead_name", "_library", "_writer", "backend")
 
     backend: Backend[Any]
     _library: Library
+    _writer: Library  # the library of `out`
 
     def __init__(self, function: str) -> None:
         self._function = function
@@ -47,10 +50,12 @@ class Call:
             raise TypeError(f"{name} must be an array, not {type(array).__name__}")
         self._library = library
         self._device = library.device(name, array)
-        self.backend = library.open(self._device)
-        self._lead, self._lead_name = array, name
-        view = library.view(name, array, self.backend)
-        check_rank(name, view.shape)
+        self.backend = backend = library.open(self._device)
+        self._lead = array
+        self._lead_name = name
+        view = library.view(name, array, backend)
+        if len(view.shape) > MAX_RANK:
+            check_rank(name, view.shape)
         return view
 
     def mode(self, mode: str) -> None:
@@ -64,18 +69,21 @@ class Call:
 
     def array(self, name: str, value: Any) -> View | None:
         """View an array operand. Gives None for a scalar or a list."""
-        library = self._library if type(value) is type(self._lead) else library_of(value)
-        if library is None or isinstance(value, np.generic):
-            return None
+        library = self._library
+        if type(value) is not type(self._lead) or library is NUMPY_RELATIVES:
+            if (other := library_of(value)) is None or isinstance(value, np.generic):
+                return None
+            library = other
         device = library.device(name, value)
-        if device != self._device or (device != CPU and library is not self._library):
+        if device != self._device or (library is not self._library and device != CPU):
             raise TypeError(
                 f"{name} is {library.describe(device)}, but {self._lead_name} is "
                 f"{self._library.describe(self._device)}; gpuidx moves nothing between devices "
                 "or between the streams of two libraries"
             )
         view = library.view(name, value, self.backend)
-        check_rank(name, view.shape)
+        if len(view.shape) > MAX_RANK:
+            check_rank(name, view.shape)
         return view
 
     def integers(self, name: str, value: Any) -> View:
@@ -84,7 +92,8 @@ class Call:
             host = _scalars.integers(name, value)
             check_rank(name, host.shape)
             return self.backend.from_host(host)
-        require_integers(name, view)
+        if view.dtype.kind not in "iu":
+            require_integers(name, view)
         return view
 
     def values(self, name: str, value: Any, dtype: DType) -> View:
@@ -95,7 +104,9 @@ class Call:
         return view
 
     def updates(self, value: Any, dtype: DType, shape: Shape) -> View:
-        view = self.values("updates", value, dtype)
+        view = self.array("updates", value)
+        if view is None:
+            view = self.values("updates", value, dtype)
         if view.dtype is not dtype:
             view = _with_dtype("updates", view, dtype)
         if view.shape != shape:
@@ -115,18 +126,20 @@ class Call:
         view = x if value is self._lead else self.array("out", value)
         if view is None:
             raise TypeError(f"out must be an array, not {type(value).__name__}")
-        self._library_of(value).check_writable(value, view)
+        self._writer = self._library if view is x else library_of(value) or self._library
+        self._writer.check_writable(value, view)
         if view.shape != shape:
             raise ValueError(f"out must have shape {shape}; its shape is {view.shape}")
-        if overlaps_itself(shape, view.strides, view.dtype.itemsize):
+        if self.backend.overlaps_itself(view):
             raise ValueError(
                 f"out has elements that overlap each other: its shape is {shape} and its strides "
                 f"are {view.strides} bytes"
             )
         if view is x:
             return x
-        view = _with_dtype("out", view, x.dtype)
-        return x if self.backend.same(view, x) else view
+        if view.dtype is not x.dtype:
+            view = _with_dtype("out", view, x.dtype)
+        return x if shape == x.shape and self.backend.same(view, x) else view
 
     def apart_from(self, out: View, view: View) -> View:
         """Give `view`, or a copy of it if writing `out` might change it."""
@@ -154,7 +167,7 @@ class Call:
         """Hand back the caller's `out`, or else `view` as an array of the caller's library."""
         if out is None:
             return self._library.wrap(view, self._lead)
-        self._library_of(out).mark_written(out)
+        self._writer.mark_written(out)
         return out
 
     def on_host(self, name: str, value: Any, view: View) -> HostArray:
@@ -162,9 +175,6 @@ class Call:
         if library_of(value) is None or isinstance(value, np.generic):
             return _scalars.exact_integers(name, value)
         return self.backend.to_host(view[without_repeats(view.strides)])
-
-    def _library_of(self, array: Any) -> Library:
-        return library_of(array) or self._library
 
 
 def require_integers(name: str, view: View) -> None:

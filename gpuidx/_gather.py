@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from numpy import ndarray
+
 from gpuidx import _shapes
 from gpuidx._backend import OutOfRangeError
 from gpuidx._call import Call
+from gpuidx._cpu import shortcuts
 from gpuidx._errors import bad_index
 from gpuidx._options import integer
 from gpuidx._shapes import Indexing
@@ -56,6 +59,10 @@ def gather(
            [1, 2],
            [0, 0]])
     """
+    if type(x) is ndarray and out is None:
+        result = shortcuts.gather(x, indices, axis, batch_dims, mode, fill_value)
+        if result is not None:
+            return result
     with Call("gather") as call:
         source = call.lead("x", x)
         index = call.integers("indices", indices)
@@ -149,6 +156,8 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
     >>> gpuidx.take(np.array([10, 20, 30]), [2, -3])
     array([30, 10])
     """
+    if type(x) is ndarray and (result := shortcuts.gather(x, indices, axis)) is not None:
+        return result
     with Call("take") as call:
         source = call.lead("x", x)
         index = call.integers("indices", indices)

@@ -20,7 +20,6 @@ def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
     return (0,) * (rank - len(shape)) + tuple(own)
 
 
-@lru_cache(maxsize=1024)
 def byte_range(shape: Shape, strides: Shape, item_size: int) -> tuple[int, int]:
     """The bytes that the elements lie within, counted from the first element."""
     if 0 in shape:

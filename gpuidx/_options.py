@@ -32,19 +32,22 @@ def integer(name: str, value: Any) -> int:
     raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
 
 
-def bounds(name: str, values: Any) -> list[int | None]:
+def bounds(name: str, values: Any) -> tuple[int | None, ...]:
     """Read a sequence of integers, any of which may be None."""
-    if not isinstance(values, (list, tuple)):
+    if type(values) is list or type(values) is tuple:
+        for value in values:
+            if type(value) is not int and value is not None:
+                break
+        else:
+            return tuple(values)
+    elif not isinstance(values, (list, tuple)):
         _require_host(name, values)
         if not isinstance(values, range) and getattr(values, "ndim", None) != 1:
             raise TypeError(
                 f"{name} must be a list with an entry for each sliced axis, "
                 f"not {type(values).__name__}"
             )
-    return [
-        value if value is None or type(value) is int else integer(f"each entry of {name}", value)
-        for value in values
-    ]
+    return tuple(v if v is None else integer(f"each entry of {name}", v) for v in values)
 
 
 def _require_host(name: str, value: Any) -> None:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from numpy import ndarray
+
 from gpuidx import _options, _shapes
 from gpuidx._backend import OutOfRangeError, Writing
 from gpuidx._call import Call
+from gpuidx._cpu import shortcuts
 from gpuidx._dtypes import fold_of
 from gpuidx._errors import bad_index
 from gpuidx._options import integer
@@ -65,6 +68,9 @@ def scatter(
     >>> gpuidx.scatter(np.zeros(3, int), [2, 0, 2], np.array([1, 2, 3]), reduction="add")
     array([2, 0, 4])
     """
+    is_plain = out is x and type(x) is ndarray and reduction is None and include_self is True
+    if is_plain and shortcuts.overwrite(x, indices, updates, axis, batch_dims, mode):
+        return x
     with Call("scatter") as call:
         source = call.lead("x", x)
         index = call.integers("indices", indices)

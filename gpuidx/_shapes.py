@@ -1,15 +1,16 @@
 """One shape rule for each operator. Pure, and blind to devices and dtypes."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpuidx._types import Region, Shape
+from gpuidx._types import WHOLE, Region, Shape
 
 MAX_RANK = 16
 MAX_SCATTER_INDICES = 2**31 - 1
 MAX_GROUPS = 2**38
+
+Bounds = tuple[int | None, ...]
 
 _cached = lru_cache(maxsize=1024)
 
@@ -162,12 +163,13 @@ def segments(x: Shape, offsets: Shape, indices: Shape | None, weights: Shape | N
     return (offsets[0] - 1, *x[1:])
 
 
+@_cached
 def region(
     x: Shape,
-    starts: Sequence[int | None],
-    stops: Sequence[int | None],
-    steps: Sequence[int | None] | None,
-    axes: Sequence[int | None] | None,
+    starts: Bounds,
+    stops: Bounds,
+    steps: Bounds | None,
+    axes: Bounds | None,
 ) -> Region:
     """The rule of `strided_slice` and `replace_slice`."""
     count = len(starts)
@@ -178,18 +180,17 @@ def region(
             )
     if axes is None and count > len(x):
         raise IndexError(f"starts has {count} entries, but x of shape {x} has {len(x)} axes")
-    whole = slice(None)
-    slices = [whole] * len(x)
+    slices = [WHOLE] * len(x)
     for i in range(count):
         axis = i if axes is None else axes[i]
         if axis is None:
             raise TypeError("each entry of axes must be an integer, not None")
         axis = normalize_axis(axis, x)
-        if slices[axis] is not whole:
-            raise ValueError(f"axes may name an axis only once; got {axes}")
+        if slices[axis] is not WHOLE:
+            raise ValueError(f"axes may name an axis only once; got {list(axes or ())}")
         if steps is not None and steps[i] == 0:
-            raise ValueError(f"steps may not hold 0; got {steps}")
-        slices[axis] = slice(starts[i], stops[i], steps and steps[i])
+            raise ValueError(f"steps may not hold 0; got {list(steps)}")
+        slices[axis] = slice(starts[i], stops[i], steps[i] if steps else None)
     return (*slices, ...)
 
 

@@ -15,6 +15,7 @@ REDUCTIONS: tuple[str, ...] = get_args(Reduction)
 
 # One slice an axis. The closing ellipsis keeps NumPy from turning a 0-d array into a scalar.
 Region = tuple[slice | EllipsisType, ...]
+WHOLE = slice(None)
 
 # An array of the caller's library. Results have the type of `x`.
 Array = TypeVar("Array")

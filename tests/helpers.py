@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 
@@ -7,6 +11,8 @@ from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._random import Random
 from gpuidx.conformance._verdicts import expected
+
+ROOT = Path(__file__).parents[1]
 
 # Changes to the tuning table that send small calls to each kernel.
 _SORTED = {"tiles_row_bytes": 0, "few_always": 0, "few_longest": 0}
@@ -29,7 +35,7 @@ FORCING = {
 }
 
 # Changes to the CPU's settings that send small calls down each path.
-_IN_PARTS = {"block_items": 16, "part_bytes": 512, "thread_bytes": 1, "vector_items": 8}
+_IN_PARTS = {"block_items": 48, "part_bytes": 512, "thread_bytes": 1, "vector_items": 8}
 _NUMPY, _NUMBA = {"numba": False}, {"numba": True, "load_numba_items": 0, "use_numba_items": 0}
 CPU_PATHS = {
     "numpy-1": {**_NUMPY, "threads": 1},
@@ -82,6 +88,14 @@ def assert_same_results(result, fetch, call):
     """Compare what a call gave on some library's arrays with the reference's answer."""
     for actual, wanted in zip(as_tuple(result), as_tuple(call.run(_reference)), strict=True):
         assert_same_bits(fetch(actual), wanted)
+
+
+def run_python(code, cwd=ROOT, **variables):
+    """Give what it prints, errors included."""
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("GPUIDX")}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": cwd}
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=inherited | variables, timeout=200, **options).stdout
 
 
 def peak_bytes(work):

@@ -4,12 +4,14 @@ from unittest import mock
 
 import pytest
 
+from gpuidx._cpu import settings
 from gpuidx._cuda import runtime, tuning
 from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._devices import Cpu, Cuda
 from gpuidx.conformance._verdicts import expected, judge, stored_digests
 from tests.cuda.variants import VARIANTS
+from tests.helpers import CPU_PATHS
 
 PORTABLE = [name for name, case in CASES.items() if not case.needs_host]
 
@@ -22,6 +24,13 @@ def test_case(device, name):
 @pytest.mark.parametrize("name", sorted(CASES.keys() - set(PORTABLE)))
 def test_case_that_only_the_host_can_hold(name):
     assert judge(CASES[name], Cpu()).problem is None
+
+
+@pytest.mark.parametrize("path", CPU_PATHS)
+def test_every_case_on_each_cpu_path(path):
+    with settings.override(**CPU_PATHS[path]):
+        problems = {name: judge(case, Cpu()).problem for name, case in CASES.items()}
+    assert {name: problem for name, problem in problems.items() if problem} == {}
 
 
 def test_every_case_has_a_digest_and_no_other():
@@ -47,10 +56,10 @@ def test_errors_have_the_same_text_on_a_gpu(gpu):
 def test_the_cases_reach_every_kernel_variant_and_no_unlisted_one(emulated):
     reached = set()
 
-    def note(queue, launch):
+    def note(queue, launch, bound=None):
         reached.add(launch.kernel.name)
 
-    with mock.patch.multiple(runtime.Queue, load=note, launch=lambda *_: None):
+    with mock.patch.multiple(runtime.Queue, load=note, launch=note):
         for name in PORTABLE:
             with tuning.override(**CASES[name].tuning):
                 observe(CASES[name].build(), Cuda(0).perform)

@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,9 +10,8 @@ import pytest
 import torch
 
 import gpuidx
-from tests.helpers import assert_same_bits
+from tests.helpers import ROOT, assert_same_bits
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FUNCTIONS = [name for name in gpuidx.__all__ if name.islower()]
 

@@ -1,6 +1,5 @@
 """What importing gpuidx brings, and its self-check command."""
 
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -9,14 +8,9 @@ import pytest
 
 import gpuidx
 from gpuidx import __main__ as self_check
+from tests.helpers import run_python
 
 HEAVY = ("cupy", "torch", "jax", "numba", "dask", "onnx", "ml_dtypes")
-
-
-def run_python(code):
-    command = [sys.executable, "-c", code]
-    root = Path(__file__).parents[1]
-    return subprocess.run(command, capture_output=True, text=True, check=True, cwd=root).stdout
 
 
 def test_the_public_names():

@@ -1,12 +1,12 @@
 """Random calls against the reference: any shapes, layouts and overlap, through any kernel."""
 
-from unittest import mock
+import operator
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuidx._cpu import walk
+from gpuidx._cpu import settings
 from gpuidx._cuda import tuning
 from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import call
@@ -14,7 +14,7 @@ from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.registry import FLOATS, FOLDS, INTEGERS, MODES
 from gpuidx.conformance._layouts import LAYOUTS, WRITABLE
 from gpuidx.conformance._random import Random
-from tests.helpers import FORCING, assert_matches_reference
+from tests.helpers import CPU_PATHS, FORCING, assert_matches_reference
 
 extents = st.sampled_from([1, 1, 2, 2, 3, 4, 5, 8, 0])
 seeds = st.integers(0, 2**32).map(str)
@@ -22,6 +22,19 @@ modes = st.sampled_from(MODES)
 index_dtypes = st.sampled_from(INTEGERS)
 moved_dtypes = st.sampled_from(["uint8", "float16", "float32", "int64", "complex128", "V3", "V12"])
 flavors = st.sampled_from([None, None, "special", "subnormal"])
+cpu_paths = st.builds(
+    operator.or_,
+    st.sampled_from(list(CPU_PATHS.values())),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "block_items": st.sampled_from([1, 7]),
+            "part_bytes": st.sampled_from([1, 64, 2048]),
+            "vector_items": st.just(1),
+            "dense_places": st.sampled_from([0, 1000]),
+        },
+    ),
+)
 
 
 def shapes(least, most):
@@ -72,8 +85,8 @@ def check(device, data, build):
         return builders.with_options(made, out=WRITABLE[out_layout](out))
 
     forcing = FORCING[data.draw(st.sampled_from(list(FORCING)), "tuning")]
-    block_items = data.draw(st.sampled_from([1, 7, 64, walk.BLOCK_ITEMS]), "block")
-    with tuning.override(**forcing), mock.patch.object(walk, "BLOCK_ITEMS", block_items):
+    path = data.draw(cpu_paths, "CPU") if device.name == "cpu" else {}
+    with tuning.override(**forcing), settings.override(**path):
         assert_matches_reference(device, laid_out)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuidx._cpu import blocks, gather, groups, scatter, segments
-from gpuidx._layout import broadcast_strides
+from gpuidx._layout import broadcast_strides, overlaps_itself
 from gpuidx._shapes import Indexing
 from gpuidx._types import DType, HostArray, Mode, Shape
 
@@ -36,8 +36,12 @@ class CpuBackend:
     def same(self, first: HostArray, second: HostArray) -> bool:
         return self.may_overlap(first, second) and _elements(first) == _elements(second)
 
-    def may_overlap(self, first: HostArray, second: HostArray) -> bool:
-        return np.may_share_memory(first, second)
+    may_overlap = staticmethod(np.may_share_memory)
+
+    def overlaps_itself(self, view: HostArray) -> bool:
+        if view.flags.c_contiguous:
+            return False
+        return overlaps_itself(view.shape, view.strides, view.itemsize)
 
     def group(
         self,

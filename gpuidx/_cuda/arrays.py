@@ -1,15 +1,33 @@
 """Views of GPU memory, whichever library owns it."""
 
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
-from gpuidx._layout import byte_range
-from gpuidx._types import DType, HostArray, Region, Shape
+from gpuidx._layout import byte_range, overlaps_itself
+from gpuidx._types import WHOLE, DType, HostArray, Region, Shape
 
 WIDEST_WORD = 16
 
-# All that a choice of kernels may depend on: shape, strides, item size, dtype kind, and the
-# address modulo WIDEST_WORD, or None for an `Immediate`.
-Layout = tuple[Shape, Shape, int, str, int | None]
+
+@dataclass(eq=False)
+class Layout:
+    """All that a choice of kernels may depend on. Identity makes it a cheap key."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    skew: int | None  # the address modulo WIDEST_WORD, or None for an `Immediate`
+
+    def __post_init__(self) -> None:
+        self.begin, self.end = byte_range(self.shape, self.strides, self.dtype.itemsize)
+
+    @cached_property
+    def overlaps_itself(self) -> bool:
+        return overlaps_itself(self.shape, self.strides, self.dtype.itemsize)
+
+
+layout_of = lru_cache(maxsize=4096)(Layout)
 
 
 class DeviceArray:
@@ -23,26 +41,24 @@ class DeviceArray:
         self.strides = strides
         self.dtype = dtype
         self.owner = owner  # keeps the memory alive
-        self.layout: Layout = (shape, strides, dtype.itemsize, dtype.kind, address % WIDEST_WORD)
+        self.layout = layout_of(shape, strides, dtype, address % WIDEST_WORD)
 
     def __getitem__(self, region: Region, /) -> Self:
-        address, shape, strides = self.address, [], []
-        for part, extent, stride in zip(region, self.shape, self.strides, strict=False):
-            assert isinstance(part, slice)
-            kept = range(extent)[part]
-            count = len(kept)
-            address += kept.start * stride if count else 0
-            shape.append(count)
-            # The step of a single element may be too large for 64 bits.
-            strides.append(kept.step * stride if count > 1 else stride)
+        address, shape, strides = self.address, list(self.shape), list(self.strides)
+        for axis, part in enumerate(region):
+            if part is not WHOLE and part is not ...:
+                kept = range(shape[axis])[part]
+                shape[axis] = count = len(kept)
+                address += kept.start * strides[axis] if count else 0
+                # The step of a single element may be too large for 64 bits.
+                strides[axis] *= kept.step if count > 1 else 1
         return type(self)(address, tuple(shape), tuple(strides), self.dtype, self.owner)
 
     def overlaps(self, other: "DeviceArray") -> bool:
         """Compare byte ranges, which also tells two imports of one buffer."""
-        begin, end = byte_range(self.shape, self.strides, self.dtype.itemsize)
-        other_begin, other_end = byte_range(other.shape, other.strides, other.dtype.itemsize)
-        distance = other.address - self.address
-        return max(begin, other_begin + distance) < min(end, other_end + distance)
+        own, theirs, distance = self.layout, other.layout, other.address - self.address
+        meet = own.begin < theirs.end + distance and theirs.begin + distance < own.end
+        return meet and own.begin < own.end and theirs.begin < theirs.end
 
 
 class Immediate(DeviceArray):
@@ -52,7 +68,7 @@ class Immediate(DeviceArray):
 
     def __init__(self, scalar: HostArray) -> None:
         super().__init__(0, (), (), scalar.dtype, None)
-        self.layout = (*self.layout[:-1], None)
+        self.layout = layout_of((), (), scalar.dtype, None)
         pattern = scalar.tobytes() * WIDEST_WORD
         self.low = int.from_bytes(pattern[:8], "little")
         self.high = int.from_bytes(pattern[8:16], "little")

@@ -55,8 +55,10 @@ class CudaBackend:
     def same(self, first: DeviceArray, second: DeviceArray) -> bool:
         return first.address == second.address and _elements(first) == _elements(second)
 
-    def may_overlap(self, first: DeviceArray, second: DeviceArray) -> bool:
-        return first.overlaps(second)
+    may_overlap = staticmethod(DeviceArray.overlaps)
+
+    def overlaps_itself(self, view: DeviceArray) -> bool:
+        return view.layout.overlaps_itself
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         program = choose.copy(self._hardware, tuning.current, source.layout, target.layout)
@@ -141,17 +143,19 @@ class CudaBackend:
         )  # fmt: skip
         # Whatever can fail comes before the first write: allocating, compiling and checking.
         if scratch_sizes:
-            scratch = [queue.allocate((size,), _BYTE) for size in scratch_sizes]
-            bound += tuple([view.address for view in scratch])
-        functions = list(map(queue.load, launches))
+            addresses, _held = zip(*map(queue.reserve, scratch_sizes), strict=True)
+            bound += addresses
+        if len(launches) > 1:
+            for launch in launches:
+                queue.load(launch)
         if flag is not None:
             queue.clear(bound[flag.number], 4)
             for launch in checked:
-                queue.launch(queue.load(launch), launch, bound)
+                queue.launch(launch, bound)
             if queue.download(bound[flag.number], (), _BYTE):
                 raise OutOfRangeError
-        for function, launch in zip(functions, launches, strict=True):
-            queue.launch(function, launch, bound)
+        for launch in launches:
+            queue.launch(launch, bound)
 
 
 def _elements(view: DeviceArray) -> tuple[Shape, Shape]:

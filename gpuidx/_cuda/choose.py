@@ -75,7 +75,7 @@ def scatter(
 ) -> Program:
     """`x` is None to work in place."""
     builder = Builder(hardware, tuning)
-    target, initial = operand(OUT, out), x and operand(X, x)
+    target, initial = operand(OUT, out), operand(X, x) if x else None
     has_work = bool(target.size and target.item_size) and 0 not in indexing.shape
     index, reader = _indices(builder, indexing, indices, mode, fresh and has_work)
     if has_work:
@@ -112,7 +112,7 @@ def segment_reduce(
 ) -> Program:
     builder = Builder(hardware, tuning)
     rows, cuts, target = operand(X, x), operand(OFFSETS, offsets), operand(OUT, out)
-    position_count = (indices or x)[0][0]
+    position_count = (indices or x).shape[0]
     bounds = checks.offsets_of(_aligned(builder, cuts, cuts.item_size), position_count)
     if mode == "raise":
         checks.check_offsets(builder, bounds)
@@ -122,7 +122,7 @@ def segment_reduce(
         indexing = _shapes.along_axis(rows.shape[:1], (position_count,), 0, 0)
         index, reader = _indices(builder, indexing, indices, mode, inline=False)
     if target.size:
-        scales = weights and operand(WEIGHTS, weights)
+        scales = operand(WEIGHTS, weights) if weights else None
         scales = scales and _aligned(builder, scales, scales.item_size)
         rows = _aligned(builder, rows, fold.part_size)
         written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)

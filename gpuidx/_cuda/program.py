@@ -21,7 +21,7 @@ MOST_BLOCKS = 2**31 - 1
 
 
 class Operand(NamedTuple):
-    """An array whose address is not known yet. After the address, it is a `Layout`."""
+    """An array whose address is not known yet."""
 
     address: Slot
     shape: Shape
@@ -47,8 +47,8 @@ class Operand(NamedTuple):
 
 
 def operand(address: Slot, layout: Layout) -> Operand:
-    shape, strides, item_size, kind, skew = layout
-    return Operand(address, shape, strides, item_size, kind, skew or 0, skew is None)
+    shape, strides, dtype, skew = layout.shape, layout.strides, layout.dtype, layout.skew
+    return Operand(address, shape, strides, dtype.itemsize, dtype.kind, skew or 0, skew is None)
 
 
 class Kernel(NamedTuple):
@@ -57,13 +57,12 @@ class Kernel(NamedTuple):
 
 
 class Launch:
-    __slots__ = ("_constants", "_pack", "_pick", "args", "block", "grid", "kernel", "shared_bytes")
-
     def __init__(
         self, kernel: Kernel, blocks: int, threads: int, shared_bytes: int, args: Any, slots: int
     ) -> None:
         self.kernel, self.shared_bytes, self.args = kernel, shared_bytes, args
         self.grid, self.block = (blocks,), (threads,)
+        self.function: Any = None  # once it is loaded. A program belongs to one device.
         # Stretches of constants are packed now, which leaves a few fields for each call.
         layout, picks, constants = "<", [], list[bytes]()
         for is_slot, stretch in itertools.groupby(_fields(args), lambda f: isinstance(f, Slot)):

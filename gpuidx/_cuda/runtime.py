@@ -27,15 +27,13 @@ cudart = cupy.cuda.runtime
 
 Allocate = Callable[[Shape, DType], DeviceArray]
 
+_BYTE = np.dtype(np.uint8)
+
 _loaded: dict[tuple[int, Kernel], Any] = {}
 _loading = threading.Lock()
 
 # CuPy's pool would hand freed memory out again while a graph's replays still write to it.
 _owned_by_graphs: list[Any] = []
-
-
-def view_of(array: Any) -> DeviceArray:
-    return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, array)
 
 
 @cache
@@ -83,15 +81,28 @@ class Queue:
         if self._allocate:
             return self._allocate(shape, dtype)
         array = cupy.empty(shape, dtype)
+        memory = array.data
         if self.is_capturing():
-            _owned_by_graphs.append(array.data)
-        return view_of(array)
+            _owned_by_graphs.append(memory)
+        return DeviceArray(memory.ptr, shape, array.strides, dtype, array)
+
+    def reserve(self, size: int) -> tuple[int, Any]:
+        """Give the address of some scratch bytes, and what keeps them."""
+        if self._allocate:
+            view = self._allocate((size,), _BYTE)
+            return view.address, view
+        memory = cuda.alloc(size)
+        if self.is_capturing():
+            _owned_by_graphs.append(memory)
+        return memory.ptr, memory
 
     def load(self, launch: Launch) -> Any:
-        return _loaded.get((self.device, launch.kernel)) or self._compile(launch)
+        if not launch.function:
+            launch.function = _loaded.get((self.device, launch.kernel)) or self._compile(launch)
+        return launch.function
 
-    def launch(self, function: Any, launch: Launch, bound: tuple[int, ...]) -> None:
-        args = (np.void(launch.pack(bound)),)
+    def launch(self, launch: Launch, bound: tuple[int, ...]) -> None:
+        function, args = launch.function or self.load(launch), (np.void(launch.pack(bound)),)
         function(
             launch.grid, launch.block, args, shared_mem=launch.shared_bytes, stream=self.stream
         )

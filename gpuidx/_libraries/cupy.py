@@ -18,7 +18,7 @@ class CuPy(Library):
         return CudaBackend(runtime.Queue(device))
 
     def view(self, name: str, array: Any, backend: Any) -> DeviceArray:
-        return runtime.view_of(array)
+        return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, array)
 
     def wrap(self, view: DeviceArray, like: Any) -> Any:
         return view.owner

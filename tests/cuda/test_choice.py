@@ -7,6 +7,7 @@ import gpuidx
 from gpuidx import _shapes
 from gpuidx._backend import Writing
 from gpuidx._cuda import choose, tuning
+from gpuidx._cuda.arrays import layout_of
 from gpuidx._layout import contiguous_strides
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import builders
@@ -165,10 +166,10 @@ def test_a_long_run_stays_with_its_threads_in_a_call_that_moves_enough(emulated)
 @pytest.mark.parametrize("in_place", [False, True])
 def test_more_lines_than_a_grid_has_blocks_take_another_kernel(lines, in_place):
     def layout(shape, dtype):
-        return shape, contiguous_strides(shape, dtype.itemsize), dtype.itemsize, dtype.kind, 0
+        return layout_of(shape, contiguous_strides(shape, dtype.itemsize), dtype, 0)
 
     x, indices = layout((lines, 2, 2), np.dtype("u1")), layout((2,), np.dtype("i8"))
-    indexing = _shapes.along_axis(x[0], indices[0], 1, 0)
+    indexing = _shapes.along_axis(x.shape, indices.shape, 1, 0)
     program = choose.scatter(
         tuning.Hardware(132, 227 * 1024), tuning.current, indexing, None if in_place else x,
         indices, x, x, Writing(None, False), "drop", not in_place,

@@ -182,10 +182,10 @@ def misplaced_fields(file, struct, paths):
 def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
     launches = {}
 
-    def note(queue, launch):
+    def note(queue, launch, bound=None):
         launches[launch.kernel.name.split("<")[0]] = launch
 
-    with mock.patch.multiple(runtime.Queue, load=note, launch=lambda *_: None):
+    with mock.patch.multiple(runtime.Queue, load=note, launch=note):
         for name, case in CASES.items():
             if name.startswith(("large/", "fold/float32/add", "index_dtype/segment_reduce")):
                 with tuning.override(**case.tuning):

@@ -1,0 +1,66 @@
+"""How time and memory on the CPU grow when a job is ten times the size.
+
+Memory is the peak beyond the inputs and the result. In place, only `x` grows.
+"""
+
+import argparse
+import sys
+import timeit
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import gpuidx
+from bench.machine import processor
+from bench.tables import markdown
+from bench.workloads import Inputs, chosen
+from gpuidx._cpu import settings
+from gpuidx.conformance._calls import Call, call
+
+
+def _in_place(reduction: str | None, dtype: str, make: Inputs) -> Call:
+    x, updates = (
+        make.values(make.grown(500_000), 64, dtype=dtype),
+        make.values(2000, 64, dtype=dtype),
+    )
+    return call("scatter", x, make.indices(len(x), 2000), updates, reduction=reduction, out=x)
+
+
+_NAMES = "Embedding", "add, axis 1", "Flat add: 8M", "Row add: 500k", "add, float16", "crop", "Bags"
+JOBS: dict[str, Callable[[Inputs], Call]] = {
+    **{workload.name: workload.build for workload in (chosen(name)[0] for name in _NAMES)},
+    "In place: 2,000 rows written": partial(_in_place, None, "float32"),
+    "In place: their mean, float16": partial(_in_place, "mean", "float16"),
+}
+
+
+def measure(job: Call) -> tuple[float, int]:
+    job.run(gpuidx)
+    seconds = float(np.median(timeit.repeat(lambda: job.run(gpuidx), number=1, repeat=7)))
+    tracemalloc.start()
+    result = job.run(gpuidx)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak - (0 if "out" in job.kwargs else result.nbytes)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="tiny sizes: a test, not a timing")
+    is_small, rows = parser.parse_args(arguments).small, []
+    for name, build in JOBS.items():
+        print(name, file=sys.stderr)
+        jobs, row = [build(Inputs(growth, is_small)) for growth in (1, 10)], [name]
+        for has_numba in False, True:
+            with settings.override(numba=has_numba):
+                (before, held), (after, held_after) = map(measure, jobs)
+            row += [f"{after / before:.1f}", f"{held / 1e6:.1f} → {held_after / 1e6:.1f}"]
+        rows.append(row)
+    header = ["Job", "NumPy alone: time ratio", "memory, MB", "Numba: time ratio", "memory, MB"]
+    print(f"{processor()}\n\n{markdown(header, rows)}")
+
+
+if __name__ == "__main__":
+    main()

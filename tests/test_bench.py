@@ -1,0 +1,55 @@
+"""The benchmarks at small sizes, so that none meets a typo when it first meets real hardware."""
+
+import json
+
+import numpy as np
+import pytest
+
+from bench import contest, cpu, gpu, host, scaling
+from bench.contest import Contender
+from bench.workloads import WORKLOADS
+from gpuidx.conformance._calls import call
+
+
+@pytest.mark.parametrize(("module", "flag", "least"), [(cpu, "--small", 5), (gpu, "--emulate", 7)])
+def test_every_workload_runs_beside_every_peer(module, flag, least, tmp_path):
+    assert module.main([flag, "--output", str(tmp_path)]) == 0
+    (report,) = tmp_path.glob("*.json")
+    workloads = json.loads(report.read_text())["workloads"]
+    assert list(workloads) == [workload.name for workload in WORKLOADS]
+    for scores in workloads.values():
+        assert len(scores) >= least
+        assert all(score["seconds"] and not score["problem"] for score in scores.values())
+    for suffix in ".md", ".svg":
+        assert WORKLOADS[-1].name in report.with_suffix(suffix).read_text()
+
+
+def test_the_sweep_times_the_changes_that_alter_a_launch(tmp_path):
+    assert gpu.main(["--emulate", "--sweep", "-k", "Bags", "--output", str(tmp_path)]) == 0
+    table = (tmp_path / "sweep.md").read_text()
+    assert "segment_strip_words=16" in table
+    assert "digit_bits" not in table
+
+
+def test_a_wrong_or_varying_contender_is_reported():
+    x, noise = np.arange(1, 5, dtype=np.float32), iter(np.arange(99, dtype=np.float32) / 1e5)
+    idioms = {
+        "right": x.copy,
+        "varying": lambda: x + next(noise),
+        "wrong": lambda: -x,
+        "gpuidx, nearly": lambda: np.nextafter(x, 9),
+    }
+    contenders = [Contender(name, lambda _, run=run: [run]) for name, run in idioms.items()]
+    scores = contest.hold(call("gather", x), x, contenders, contest.QUICK)
+    assert [score.same_bits_twice for score in scores.values()] == [True, False, True, True]
+    assert [score.seconds is None for score in scores.values()] == [False, False, True, True]
+
+
+def test_the_hosts_cost(capsys):
+    host.main(calls=2)
+    assert "| row add, sorted | 9 |" in capsys.readouterr().out
+
+
+def test_scaling(capsys):
+    scaling.main(["--small"])
+    assert capsys.readouterr().out.count("\n| ") == 2 + len(scaling.JOBS)
