@@ -14,8 +14,6 @@ from gpuidx._cpu.indices import check_component, resolve
 from gpuidx._dtypes import Fold, fold_of
 from gpuidx._types import HostArray, Mode
 
-_PARTS_PER_THREAD = 2
-
 
 def segment_reduce(
     x: HostArray,
@@ -71,9 +69,7 @@ def segment_reduce(
 
     count = threads.worth((position_count + len(out)) * width * x.itemsize)
     in_cache = settings.current.part_bytes // (width * folder.state.itemsize + 8)
-    length = max(
-        1, min(in_cache, len(out) // (_PARTS_PER_THREAD * count) if count > 1 else len(out))
-    )
+    length = max(1, min(in_cache, -(-len(out) // count)))
     threads.each(fold_part, range(0, len(out), length), count)
 
 
@@ -94,7 +90,7 @@ def _positions(
 ) -> Iterator[tuple[HostArray, HostArray | slice]]:
     """List positions with their segments, a block at a time."""
     ends = np.cumsum(lengths)
-    starts, total, limit = ends - lengths, int(ends[-1]), 2 * settings.current.block_items
+    starts, total, limit = ends - lengths, int(ends[-1]), 4 * settings.current.block_items
     for first in range(0, total, limit):
         last = min(first + limit, total)
         low, high = np.searchsorted(ends, first, "right"), np.searchsorted(starts, last)

@@ -9,12 +9,12 @@ from gpuidx import _plan
 from gpuidx._backend import OutOfRangeError
 from gpuidx._cpu import threads
 from gpuidx._cpu.compiled import arithmetic, rows
-from gpuidx._cpu.compiled.walk import LIST_LENGTH, walk
+from gpuidx._cpu.compiled.walk import EXTENT, LIST_LENGTH, TARGET, walk
 from gpuidx._cpu.folds import Folder
 from gpuidx._plan import Axes, Axis
 from gpuidx._types import DType, HostArray, Shape
 
-_SHORT_AXIS = 16
+_SHORT_AXIS, _LONG_AXIS = 16, 32
 _BYTE = np.dtype(np.uint8)
 
 
@@ -59,6 +59,7 @@ class Program(NamedTuple):
     rows: int  # the address of the loop over rows,
     width: int  # and their width in its units
     row_bytes: int
+    elements: int  # the address of a loop that needs no lists, or 0
 
     def run(
         self,
@@ -94,22 +95,21 @@ def program(
     if axes and axes[-1].strides == row_strides:
         width = axes.pop().extent
     table = [(rows.resolver(c.dtype), c.shifts, c.size, c.wrap, c.step) for c in components]
-    return Program(
-        _nest(axes or [Axis(1, row_strides)]),
-        np.array(table, np.int64).reshape(-1, 5),
-        *_row_loop(action, width, weights is not None),
-        width * action.target.itemsize,
-    )
-
-
-def _row_loop(action: Action, width: int, is_weighted: bool) -> tuple[int, int]:
-    target, source, _, step, lift = action
-    if (step, lift) == (arithmetic.replace, arithmetic.unchanged):
-        if width not in (1, 2, 4, 8):
-            return rows.byte_mover(), width
-        target = source = np.dtype(f"u{width}")
-        width = 1
-    return rows.stepper(step, target, lift, source, is_weighted), width
+    nest, row_bytes = _nest(axes or [Axis(1, row_strides)]), width * action.target.itemsize
+    state, item, _, step, lift = action
+    if action == moving(action.parts) and width not in (1, 2, 4, 8):
+        row_loop = rows.byte_mover()
+    else:
+        if action == moving(action.parts):
+            state = item = np.dtype(f"u{width}")
+            width = 1
+        row_loop = rows.stepper(step, state, lift, item, weights is not None)
+    element_loop = 0
+    if width == 1 and len(components) == 1 and nest[-1, EXTENT] >= _LONG_AXIS:
+        dtype, shifts_target = components[0].dtype, components[0].shifts == TARGET
+        element_loop = rows.element_stepper(step, state, lift, item, dtype, shifts_target)
+    entries = np.array(table, np.int64).reshape(-1, 5)
+    return Program(nest, entries, row_loop, width, row_bytes, element_loop)
 
 
 def _nest(axes: Axes) -> HostArray:

@@ -18,7 +18,8 @@ from gpuidx._types import DType
 IGNORED = -(2**62)
 
 _CACHE_LINE = 64
-_LINES_AHEAD = 32
+_LINES_AHEAD = 64
+_ELEMENTS_AHEAD = 256  # the processor's own prefetching stops at the end of each page
 
 
 @cache
@@ -87,7 +88,8 @@ def stepper(
         ahead = _rows_ahead(width * state_size)
         for s in range(-ahead, count):
             if s + ahead < count:
-                _prefetch_row(_entry(targets, s + ahead), width * state_size)
+                if s < 0 or _entry(targets, s + ahead) != _entry(targets, s + ahead - 1):
+                    _prefetch_row(_entry(targets, s + ahead), width * state_size)
                 _prefetch_row(_entry(sources, s + ahead), width * item_size)
             if s >= 0:
                 target, source = _entry(targets, s), _entry(sources, s)
@@ -98,6 +100,52 @@ def stepper(
         return 0
 
     return caching.for_loops(step_rows, step.__name__, state, lift.__name__, item, weighted)
+
+
+@cache
+def element_stepper(
+    step: Callable[..., Any],
+    state: DType,
+    lift: Callable[..., Any],
+    item: DType,
+    index: DType,
+    shifts_target: bool,
+) -> int:
+    """`resolver` and `stepper` in one, for single numbers, where lists cost as much as the work.
+
+    It says how many slots it did. It stops at a negative or bad index, and ahead of a NaN, which
+    takes the test for one out of the chain of a hot place.
+    """
+    state_kind, item_kind, index_kind = state.type, item.type, index.type
+
+    def step_elements(
+        count: int,
+        target: int,
+        target_stride: int,
+        source: int,
+        source_stride: int,
+        indices: int,
+        index_stride: int,
+        extent: int,
+        place_stride: int,
+    ) -> int:
+        for s in range(count):
+            prefetch(indices + (s + _ELEMENTS_AHEAD) * index_stride)
+            if shifts_target:
+                prefetch(source + (s + _ELEMENTS_AHEAD) * source_stride)
+            place = np.int64(load(index_kind, indices + s * index_stride, 0))
+            if np.uint64(place) >= np.uint64(extent):
+                return s
+            to = target + s * target_stride + place * place_stride * shifts_target
+            origin = source + s * source_stride + place * place_stride * (not shifts_target)
+            result = step(load(state_kind, to, 0), lift(load(item_kind, origin, 0)))
+            if result != result:
+                return s
+            store(state_kind, to, 0, result)
+        return count
+
+    variant = step.__name__, state, lift.__name__, item, index, shifts_target
+    return caching.for_loops(step_elements, *variant)
 
 
 @register_jitable
@@ -128,7 +176,7 @@ def _rows_ahead(row_bytes: int) -> int:
 @register_jitable
 def _prefetch_row(address: int, size: int) -> None:
     """The processor follows the rest of a long row by itself."""
-    line, end = address & -_CACHE_LINE, address + min(size, _LINES_AHEAD * _CACHE_LINE // 4)
+    line, end = address & -_CACHE_LINE, address + min(size, _LINES_AHEAD * _CACHE_LINE // 8)
     while line < end:
         prefetch(line)
         line += _CACHE_LINE

@@ -28,6 +28,7 @@ def _walk(
     rows: int,
     width: int,
     row_bytes: int,
+    elements: int,
     starts: Any,
     is_strict: bool,
     fill: int,
@@ -37,6 +38,7 @@ def _walk(
 ) -> bool:
     """The last axis of `nest` is the slots', which the others step along in strips.
 
+    `elements`, if it is not 0, is tried on each strip before lists are made for `rows`.
     An ignored slot stops a strict walk, which then gives False. Otherwise its target is filled if
     there is a `fill`. Of `owners` walks side by side, each takes the targets that it owns.
     """
@@ -48,10 +50,17 @@ def _walk(
         _address(lists, WEIGHT),
     )
     at, position, held = starts.copy(), np.zeros(len(nest), np.int64), 0
+    is_direct = elements != 0 and owners == 1
     while True:
         count = min(LIST_LENGTH, slots[EXTENT] - at[SLOT])
+        done = _without_lists(elements, count, at, slots, components) if is_direct else 0
+        if not (count := count - done):
+            if _advance(nest, position, at):
+                continue
+            return True
         for column in range(TARGET, last_list + 1):
-            listed, first, stride = lists[column, held:], at[column], slots[column]
+            listed, stride = lists[column, held:], slots[column]
+            first = at[column] + done * stride
             for s in range(count):
                 listed[s] = first + s * stride
         is_any_bad = 0
@@ -59,7 +68,8 @@ def _walk(
             component, column = components[c], FIRST_INDEX + c
             addresses = _address(lists, component[SHIFTS]) + 8 * held
             size, wrap, step = component[SIZE], component[WRAP], component[STEP]
-            arguments = addresses, count, at[column], slots[column], size, wrap, step
+            first = at[column] + done * slots[column]
+            arguments = addresses, count, first, slots[column], size, wrap, step
             is_any_bad |= call(component[RESOLVER], arguments)
         if is_any_bad and is_strict:
             return False
@@ -71,11 +81,18 @@ def _walk(
             count = _keep(lists[TARGET, held:], lists[SOURCE, held:], count, owner, owners)
         held += count
         is_done = not _advance(nest, position, at)
-        if held >= LIST_LENGTH or is_done:
+        if held >= LIST_LENGTH or is_done or is_direct:
             call(rows, (targets, sources, weights, held, width))
             held = 0
         if is_done:
             return True
+
+
+@register_jitable(inline="always")
+def _without_lists(elements: int, count: int, at: Any, slots: Any, components: Any) -> int:
+    sides = at[TARGET], slots[TARGET], at[SOURCE], slots[SOURCE]
+    indices = at[FIRST_INDEX], slots[FIRST_INDEX], components[0, SIZE], components[0, STEP]
+    return call(elements, (count, *sides, *indices))
 
 
 @register_jitable
@@ -119,5 +136,5 @@ def _fill_row(row: int, size: int, fill: int, fill_size: int) -> None:
 
 
 walk = caching.for_python(
-    _walk, "b1(i8[:, ::1], i8[:, ::1], i8, i8, i8, i8[::1], b1, i8, i8, i8, i8)"
+    _walk, "b1(i8[:, ::1], i8[:, ::1], i8, i8, i8, i8, i8[::1], b1, i8, i8, i8, i8)"
 )

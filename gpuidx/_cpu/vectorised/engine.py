@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuidx._backend import OutOfRangeError
 from gpuidx._cpu import settings
 from gpuidx._cpu.blocks import Block, blocks, raw
 from gpuidx._cpu.folds import Folder, has_nan, quiet_nans
@@ -76,8 +77,14 @@ def can_fold_into(states: HostArray) -> bool:
 def fold(job: Job, folder: Folder, threads: int) -> None:
     walk = walk_of(job.indexing, job.indices, job.places)
     states = job.places.reshape(-1, walk.width)
-    for keys, rows in _slots(job, walk):
-        steps.fold_rows(folder.operation, states, keys, folder.lift(rows).reshape(len(keys), -1))
+    # On one axis NumPy reads indices as "raise" does, so they need no pass of our own.
+    are_keys = job.mode == "raise" and job.indices.dtype == np.int64 and walk.is_flat_list
+    try:
+        for keys, rows in _listed(job) if are_keys else _slots(job, walk):
+            lifted = folder.lift(rows).reshape(len(keys), -1)
+            steps.fold_rows(folder.operation, states, keys, lifted)
+    except IndexError:
+        raise OutOfRangeError from None
     if states.dtype.kind in "fc" and (not job.is_dense or has_nan(states)):
         for keys, _ in _slots(job, walk):
             if has_nan(reached := states[keys]):
@@ -149,6 +156,11 @@ def _slots(job: Job, walk: Walk) -> Iterator[tuple[HostArray, HostArray]]:
         keys, rows = _kept(walk, *walk.keys(job.indices, job.mode, block), values)
         if len(keys):
             yield keys, rows
+
+
+def _listed(job: Job) -> Iterator[tuple[HostArray, HostArray]]:
+    for block in blocks(job.indices.shape, 4 * settings.current.block_items):
+        yield job.indices[block], job.values[block]
 
 
 def _kept(

@@ -37,6 +37,9 @@ class Walk:
         self.slot_count = math.prod(self.slot_shape)
         self.places = places_of(x_shape, x_strides, place_rank)
         self.width = math.prod(self.places.row_shape)
+        self.is_flat_list = (
+            len(x_shape) == len(shape) == len(index_shape) == 1 and not indexing.tupled
+        )
         self._indexing = indexing
         self._index_shape = tuple(shape[a] if varies[a] else 1 for a in range(slot_rank))
         repeats = any(n > 1 and not s for n, s in zip(index_shape, index_strides, strict=True))
