@@ -8,13 +8,13 @@ import torch
 
 from bench import contest, report
 from bench.contest import Contender, Pace
-from bench.machine import processor
 from bench.peers import jax
 from bench.peers.numpy_like import NumPyLike
 from bench.peers.onnxruntime import OnnxRuntime
 from bench.peers.torch import Torch
 from gpuidx._cpu import settings
 from gpuidx.conformance._calls import Call
+from gpuidx.conformance._machine import processor
 
 PACE = Pace(rounds=9, turn_seconds=0.02, idle_seconds=0.03, most_seconds=1.5)
 ALONE, COMPILED = "gpuidx, NumPy alone", "gpuidx, Numba"

@@ -25,6 +25,7 @@ from bench.peers.torch import Torch, deterministic
 from gpuidx._cuda.discovery import NoGpuError, gpu_names
 from gpuidx._types import HostArray
 from gpuidx.conformance._calls import Call
+from gpuidx.conformance._devices import Cuda
 from tests import emulator
 
 PACE = Pace(rounds=7, turn_seconds=0.004, idle_seconds=0, most_seconds=0.3)
@@ -105,8 +106,7 @@ def measure(options: argparse.Namespace) -> int:
         wanted = contest.right_answer(call)
         return contest.hold(call, wanted, [*contenders, device_copy(call, wanted)], pace)
 
-    hardware = f"{gpu_names()[0]}, driver {cupy.cuda.runtime.driverGetVersion()}"
-    return report.run(options, "gpu", hardware, hold, RATIOS)
+    return report.run(options, "gpu", Cuda(0).hardware(), hold, RATIOS)
 
 
 def main(arguments: list[str] | None = None) -> int:

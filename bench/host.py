@@ -17,9 +17,9 @@ import cupy
 import numpy as np
 
 import gpuidx
-from bench.machine import processor
 from bench.tables import markdown
 from gpuidx._cuda import runtime, sources
+from gpuidx.conformance._machine import processor
 from tests import emulator
 from tests.cuda import nvrtc
 

@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 
 import gpuidx
-from bench.machine import processor
 from bench.tables import markdown
 from bench.workloads import Inputs, chosen
 from gpuidx._cpu import settings
 from gpuidx.conformance._calls import Call, call
+from gpuidx.conformance._machine import processor
 
 
 def _in_place(reduction: str | None, dtype: str, make: Inputs) -> Call:

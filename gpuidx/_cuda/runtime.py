@@ -48,6 +48,10 @@ def current_stream_handle() -> int:
     return cuda.get_current_stream().ptr
 
 
+def driver_version() -> int:
+    return cudart.driverGetVersion()
+
+
 def device_names() -> list[str]:
     """Raises CuPy's own error where there is no driver or no device."""
     devices = range(cudart.getDeviceCount())

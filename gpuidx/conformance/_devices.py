@@ -1,12 +1,15 @@
 """Runs a call on a device, with the layouts and the aliasing that its NumPy arrays have."""
 
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
 import gpuidx
+from gpuidx._cpu import settings
 from gpuidx._types import HostArray
 from gpuidx.conformance._calls import Call, owner_of, windows_of
+from gpuidx.conformance._machine import processor
 
 
 class BrokenPromiseError(AssertionError):
@@ -15,25 +18,51 @@ class BrokenPromiseError(AssertionError):
 
 class Device(Protocol):
     name: str
+    flag: str  # what `--device` calls it
+
+    def hardware(self) -> str: ...
 
     def perform(self, call: Call) -> Any:
         """Give the result as NumPy arrays, and leave what was written in the call's own."""
 
 
 class Cpu:
-    name = "cpu"
+    flag = "cpu"
+
+    def __init__(self, name: str = "cpu", **changes: Any) -> None:
+        self.name, self._changes = name, changes
+
+    def hardware(self) -> str:
+        with settings.override(**self._changes):
+            return processor()
 
     def perform(self, call: Call) -> Any:
-        result = call.run(gpuidx)
+        with settings.override(**self._changes) if self._changes else nullcontext():
+            result = call.run(gpuidx)
         for array in _new_arrays(call, result, np.ndarray):
             if any(np.may_share_memory(array, buffer) for buffer in call.buffers().values()):
                 raise BrokenPromiseError("the result is a view of an operand")
         return result
 
 
+def cpus() -> list[Device]:
+    """The cases are small, so they run again the way that large calls do: in parts, on threads,
+    and in Numba's loops where those are in use.
+    """
+    in_parts = {"block_items": 512, "part_bytes": 4096, "thread_bytes": 1, "vector_items": 64}
+    as_large = Cpu("cpu as for large calls", **in_parts, load_numba_items=0, use_numba_items=0)
+    return [Cpu("cpu", numba=False), as_large]
+
+
 class Cuda:
     def __init__(self, ordinal: int) -> None:
-        self.name, self._ordinal = f"cuda:{ordinal}", ordinal
+        self.name = self.flag = f"cuda:{ordinal}"
+        self._ordinal = ordinal
+
+    def hardware(self) -> str:
+        from gpuidx._cuda.runtime import device_names, driver_version
+
+        return f"{device_names()[self._ordinal]}, driver {driver_version()}"
 
     def perform(self, call: Call) -> Any:
         from gpuidx._cuda.runtime import Queue

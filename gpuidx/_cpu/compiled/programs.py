@@ -107,7 +107,9 @@ def program(
     element_loop = 0
     if width == 1 and len(components) == 1 and nest[-1, EXTENT] >= _LONG_AXIS:
         dtype, shifts_target = components[0].dtype, components[0].shifts == TARGET
-        element_loop = rows.element_stepper(step, state, lift, item, dtype, shifts_target)
+        # Rarer indices are not worth a loop for each fold.
+        if dtype in (np.int32, np.int64):
+            element_loop = rows.element_stepper(step, state, lift, item, dtype, shifts_target)
     entries = np.array(table, np.int64).reshape(-1, 5)
     return Program(nest, entries, row_loop, width, row_bytes, element_loop)
 

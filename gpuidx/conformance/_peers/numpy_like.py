@@ -1,0 +1,45 @@
+"""Integer-array indexing and `ufunc.at`, in NumPy or CuPy."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuidx._types import HostArray
+from gpuidx.conformance._peers.idioms import Idioms, Key
+
+_UFUNCS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+
+
+class NumPyLike(Idioms):
+    def __init__(self, xp: Any) -> None:
+        self._xp = xp
+
+    def put(self, array: HostArray) -> Any:
+        return self._xp.asarray(array)
+
+    def fetch(self, array: Any) -> HostArray:
+        return np.asarray(array) if self._xp is np else self._xp.asnumpy(array)
+
+    def fold(self, x: Any, key: Key, updates: Any, reduction: str, include_self: bool) -> Any:
+        if not include_self:
+            raise NotImplementedError("include_self=False")
+        result = x.copy()
+        self._ufunc(reduction).at(result, key, updates)
+        return result
+
+    def replace(self, x: Any, region: Any, updates: Any) -> Any:
+        result = x.copy()
+        result[region] = updates
+        return result
+
+    def sort(self, places: Any, size: int) -> tuple[Any, Any]:
+        order = self._xp.argsort(places, kind="stable")
+        return order, self._xp.searchsorted(places[order], self._xp.arange(size + 1))
+
+    def fold_segments(self, rows: Any, lengths: HostArray, reduction: str) -> Any:
+        return self._ufunc(reduction).reduceat(rows, self.put(lengths.cumsum() - lengths))
+
+    def _ufunc(self, reduction: str) -> Any:
+        if reduction not in _UFUNCS:
+            raise NotImplementedError(f"reduction={reduction!r}")
+        return getattr(self._xp, _UFUNCS[reduction])

@@ -1,0 +1,147 @@
+"""`python -m gpuidx.conformance`, and `compare`."""
+
+import itertools
+import json
+import shlex
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpuidx
+from gpuidx import conformance
+from gpuidx.conformance import _peers
+from gpuidx.conformance.__main__ import COMMAND, main
+from gpuidx.conformance._selection import select
+from gpuidx.conformance._verdicts import stored_digests
+from tests.helpers import run_python
+from tests.real_gpu import has_gpu
+
+CASE = "dtype/gather/float32"
+
+
+def test_there_are_thousands_of_cases_and_the_large_ones_wait_to_be_asked_for():
+    assert 2000 <= len(select("")) < len(select("", large=True)) == len(stored_digests())
+
+
+def test_every_device_is_run_and_reported(gpu, tmp_path, capsys):
+    assert main(["-k", "dtype/gather/", "--repeat", "2", "--json", str(tmp_path / "r.json")]) == 0
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["format"], report["versions"]["numpy"]) == (1, np.__version__)
+    assert len(report["devices"]) == 2 + gpu.device_count
+    for run in report["devices"].values():
+        assert run["hardware"]
+        assert run["cases"][CASE] == {"status": "passed", "digest": stored_digests()[CASE]}
+    assert "6 skipped: CuPy cannot hold such an array" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ("-k misspelt", "no case is named 'misspelt'"),
+        ("-k large/places", "some are under --large"),
+        ("--device tpu", "--device must be cpu, cuda or cuda:N"),
+        ("--device cuda:2", "there is no cuda:2"),
+        ("--repeat 0", "--repeat must be 1 or more"),
+        ("--json no/such/folder.json", "a folder that exists"),
+        ("--device cuda -k dtype/gather/record", "every case that was selected was skipped"),
+        ("--against numpy --large", "does not go with"),
+    ],
+)
+def test_what_cannot_run_gives_2(emulated, capsys, arguments, why):
+    assert main(arguments.split()) == 2
+    assert why in capsys.readouterr().err
+
+
+@pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+@pytest.mark.parametrize("arguments", ["--device cuda", "--against cupy"])
+def test_a_missing_gpu_gives_2(capsys, arguments):
+    assert main(arguments.split()) == 2
+    assert "CUDA is unavailable" in capsys.readouterr().err
+
+
+def test_it_needs_no_other_package_and_counts_skips_apart():
+    code = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["ml_dtypes", "pytest", "cupy", "numba"]))
+sys.argv[1:] = ["-k", "dtype/take/ float"]
+runpy.run_module("gpuidx.conformance", run_name="__main__")"""
+    printed = run_python(code)
+    assert printed.count("3 passed, 0 failed, 3 skipped") == 2
+    assert "3 skipped: bfloat16 and float8 need the package ml_dtypes" in printed
+
+
+def flipping(function, runs):
+    """Flips the lowest bit of the second element, on the runs that are true."""
+
+    def flipped(*args, **kwargs):
+        result = function(*args, **kwargs)
+        result.reshape(-1).view(np.uint32)[1] ^= next(runs)
+        return result
+
+    return flipped
+
+
+def test_a_failure_shows_the_bits_and_a_command_that_reruns_it(capsys):
+    with mock.patch.object(gpuidx, "gather", flipping(gpuidx.gather, itertools.cycle([0, 1]))):
+        assert main(["--device", "cpu", "-k", CASE, "--repeat", "2"]) == 1
+        title, problem, command = capsys.readouterr().out.splitlines()[:3]
+        assert main(shlex.split(command.strip().removeprefix(COMMAND))) == 1
+    assert title == f"FAILED {CASE} on cpu"
+    given, right = (int(word, 16) for word in problem.split() if word.startswith("0x"))
+    assert given ^ right == 1
+    assert "at [0, 0, 0, 1]" in problem
+    assert problem.endswith("(on run 2, and not before)")
+
+
+def refuse(*args, **kwargs):
+    raise KeyError
+
+
+def other_nans(*args, **kwargs):
+    result = gpuidx.scatter(*args, **kwargs)
+    result[np.isnan(result)] = -np.nan
+    return result
+
+
+@pytest.mark.parametrize(
+    ("status", "functions", "case"),
+    [
+        ("agrees", vars(gpuidx), CASE),
+        ("differs", {"gather": flipping(gpuidx.gather, itertools.repeat(1))}, CASE),
+        ("varies", {"gather": flipping(gpuidx.gather, itertools.cycle([0, 1]))}, CASE),
+        ("refuses", {"gather": refuse}, CASE),
+        ("no operation", {}, CASE),
+        ("NaN bits", {"scatter": other_nans}, "fold/float32/add/include_self/special"),
+    ],
+)
+def test_a_users_implementation(status, functions, case):
+    findings = conformance.compare(SimpleNamespace(**functions), words=case)
+    assert findings[case].status == status
+    assert conformance.tabulate(findings).startswith(f"| Operation | {status} |")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.gpu] * (n == "cupy")) for n in _peers.NAMES]
+)
+def test_a_peers_idioms_agree_where_order_and_rounding_cannot_matter(name, tmp_path):
+    """So what the published table shows is the library, and not a slip in its adapter."""
+    agreeing = set()
+    for words in "dtype/ /int32", "fold/int32/add", "index_dtype/group/int32":
+        assert main(["--against", name, "-k", words, "--json", str(tmp_path / "r.json")]) == 0
+        cases = json.loads((tmp_path / "r.json").read_text())["against"]["cases"]
+        # Those fold floats.
+        for finding in (each for case, each in cases.items() if "dtype/segment" not in case):
+            if finding["status"] == "agrees":
+                agreeing.add(finding["operation"].split()[0])
+            elif "scatter" not in finding["operation"] or "add" in finding["operation"]:
+                assert finding["status"] == "no operation", finding
+    assert len(agreeing) >= 8
+
+
+def test_a_peer_that_is_not_installed_gives_2(capsys):
+    with mock.patch.dict(sys.modules, {"torch": None}):
+        assert main(["--against", "torch"]) == 2
+    assert "--against torch needs it installed" in capsys.readouterr().err

@@ -1,0 +1,95 @@
+"""Each kind of fault is planted in each back end, and the cases catch it."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from gpuidx._cpu import indices
+from gpuidx._cpu.compiled import engine as compiled
+from gpuidx._cpu.compiled import programs
+from gpuidx._cpu.folds import Folder
+from gpuidx._cpu.vectorised import engine, steps, walk
+from gpuidx._cpu.vectorised.table import Table
+from gpuidx._cuda import sources
+from gpuidx.conformance.__main__ import main
+
+# Cases that meet each fault. They are only a few, so that the emulator compiles little.
+CASES = {
+    "first duplicate wins": "dtype/scatter/float32",
+    "reversed fold": "fold/float32/add/few",
+    "flushed subnormals": "fold/float32/add/ subnormal",
+    "32-bit index": "index_dtype/gather_elements/int64",
+    "missed bounds check": "index_dtype/gather_elements/int64",
+    "dropped tail": "size/indices/ /4097",
+}
+
+
+def wrapped(owner, name, change):
+    original = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda *args: change(original, *args))
+
+
+def flush(lift, folder, items):
+    numbers = lift(folder, items)
+    return np.where(abs(numbers) < np.finfo(np.float32).tiny, 0, numbers)
+
+
+def floor_strips(nest, axes):
+    table = nest(axes)
+    table[-1, 0] -= table[-1, 0] % 2
+    return table
+
+
+CPU_FAULTS = {
+    "first duplicate wins": wrapped(
+        Table, "write", lambda f, t, k, rows: f(t, k[::-1], rows[::-1])
+    ),
+    "reversed fold": wrapped(steps, "fold_rows", lambda f, o, s, k, r: f(o, s, k[::-1], r[::-1])),
+    "flushed subnormals": wrapped(Folder, "lift", flush),
+    "32-bit index": wrapped(walk, "resolve", lambda f, i, *rest: f(i.astype(np.int32), *rest)),
+    "missed bounds check": wrapped(
+        walk, "resolve", lambda _, i, n, mode: indices.resolve(np.where(i == n, 0, i), n, mode)
+    ),
+    "dropped tail": wrapped(engine, "_kept", lambda f, *args: [a[:-1] for a in f(*args)]),
+}
+
+CUDA_FAULTS = {
+    "first duplicate wins": ("Fold::kOverwrites ? last_match : first_match", "first_match"),
+    "reversed fold": ("chain.append(words[i]);", "chain.append(words[count - 1 - i]);"),
+    "flushed subnormals": ("u32 sum;\n", "u32 sum; if (!(b & 0x7f800000)) b = 0;\n"),
+    "32-bit index": ("index = values[i] +", "index = i32(values[i]) +"),
+    "missed bounds check": ("index >= component.size", "index > component.size"),
+    "dropped tail": ("Count(args.word_count)", "Count(args.word_count - 1)"),
+}
+
+
+def status_of(device, words):
+    return main(["--device", device, "-k", words])
+
+
+@pytest.mark.parametrize("fault", CASES)
+def test_a_fault_on_the_cpu(fault):
+    assert status_of("cpu", CASES[fault]) == 0
+    with CPU_FAULTS[fault]:
+        assert status_of("cpu", CASES[fault]) == 1
+
+
+def test_a_fault_in_the_compiled_loops_alone(capsys):
+    compiled._index_program.cache_clear()
+    try:
+        with wrapped(programs, "_nest", floor_strips):
+            assert status_of("cpu", CASES["dropped tail"]) == 1
+    finally:
+        compiled._index_program.cache_clear()
+    failures = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
+    assert all(line.endswith("on cpu as for large calls") for line in failures)
+
+
+@pytest.mark.parametrize("fault", CASES)
+def test_a_fault_in_the_kernels(emulated, fault):
+    words = "dtype/gather/float32" if fault == "dropped tail" else CASES[fault]
+    with wrapped(sources, "source_of", lambda f, file: f(file).replace(*CUDA_FAULTS[fault])):
+        assert status_of("cuda:0", words) == 1
+    # The second device loads its own kernels, from the true sources.
+    assert status_of("cuda:1", words) == 0
