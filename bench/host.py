@@ -18,6 +18,7 @@ import numpy as np
 
 import gpuidx
 from bench.tables import markdown
+from gpuidx import graph
 from gpuidx._cuda import runtime, sources
 from gpuidx.conformance._machine import processor
 from tests import emulator
@@ -82,6 +83,24 @@ def compile_seconds(kernels: list[Any]) -> float:
     return time.perf_counter() - start
 
 
+def decode_step(table: Any, ids: Any, keys: Any, positions: Any) -> Any:
+    token = gpuidx.gather(table, ids, mode="drop")
+    written = gpuidx.scatter(keys, positions, token, axis=1, batch_dims=1, mode="drop")
+    return gpuidx.strided_slice(written, [0], [9], axes=[1])
+
+
+def one_gather(table: Any, ids: Any, keys: Any, positions: Any) -> Any:
+    return gpuidx.gather(table, ids, mode="drop")
+
+
+def program_row(function: Callable[..., Any], put: Callable[[Any], Any], calls: int) -> list[str]:
+    ids = np.zeros((4, 1), np.int64)
+    arrays = np.zeros((100, 16), np.float32), ids, np.zeros((4, 32, 16), np.float32), ids
+    program = graph.compile(function, *(graph.Spec(a.shape, a.dtype) for a in arrays))
+    runs = (partial(each, *map(put, arrays)) for each in (function, program))
+    return [f"{repeated_call(run, calls)[0] * 1e6:.1f}" for run in runs]
+
+
 def main(calls: int = 5000) -> None:
     rows = []
     with emulator.device():
@@ -91,8 +110,14 @@ def main(calls: int = 5000) -> None:
             rows.append(
                 [name, len(kernels), f"{seconds * 1e6:.1f}", f"{compile_seconds(kernels):.2f}"]
             )
+        programs = [
+            [f"`{function.__name__}` on {name}", *program_row(function, put, calls)]
+            for name, put in {"CuPy": cupy.asarray, "NumPy": np.copy}.items()
+            for function in (one_gather, decode_step)
+        ]
     print(f"{processor()}\n")
     print(markdown(["Call", "Launches", "A repeated call, µs", "Compiling, s"], rows))
+    print(f"\n{markdown(['Function', 'Eager, µs', 'Compiled, µs'], programs)}")
 
 
 if __name__ == "__main__":

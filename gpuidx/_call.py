@@ -22,10 +22,10 @@ class Call:
     """Use it in a `with` block, which puts the function's name in front of any error."""
 
     # A small call spends most of its time here, so the usual case makes few calls of its own.
-    __slots__ = ("_device", "_function", "_lead", "_lead_name", "_library", "_writer", "backend")
+    __slots__ = ("_function", "_lead", "_lead_name", "_writer", "backend", "device", "library")
 
     backend: Backend[Any]
-    _library: Library
+    library: Library
     _writer: Library  # the library of `out`
 
     def __init__(self, function: str) -> None:
@@ -48,9 +48,9 @@ class Call:
         library = library_of(array)
         if library is None:
             raise TypeError(f"{name} must be an array, not {type(array).__name__}")
-        self._library = library
-        self._device = library.device(name, array)
-        self.backend = backend = library.open(self._device)
+        self.library = library
+        self.device = library.device(name, array)
+        self.backend = backend = library.open(self.device)
         self._lead = array
         self._lead_name = name
         view = library.view(name, array, backend)
@@ -69,16 +69,16 @@ class Call:
 
     def array(self, name: str, value: Any) -> View | None:
         """View an array operand. Gives None for a scalar or a list."""
-        library = self._library
+        library = self.library
         if type(value) is not type(self._lead) or library is NUMPY_RELATIVES:
             if (other := library_of(value)) is None or isinstance(value, np.generic):
                 return None
             library = other
         device = library.device(name, value)
-        if device != self._device or (library is not self._library and device != CPU):
+        if device != self.device or (library is not self.library and device != CPU):
             raise TypeError(
                 f"{name} is {library.describe(device)}, but {self._lead_name} is "
-                f"{self._library.describe(self._device)}; gpuidx moves nothing between devices "
+                f"{self.library.describe(self.device)}; gpuidx moves nothing between devices "
                 "or between the streams of two libraries"
             )
         view = library.view(name, value, self.backend)
@@ -108,25 +108,26 @@ class Call:
         if view is None:
             view = self.values("updates", value, dtype)
         if view.dtype is not dtype:
-            view = _with_dtype("updates", view, dtype)
+            view = with_dtype("updates", view, dtype)
         if view.shape != shape:
             check_broadcast(view.shape, shape)
         return view
 
     def fill(self, value: Any, dtype: DType) -> View | None:
-        """Convert `fill_value`. None stands for the dtype's zero."""
-        if type(value) is int and value == 0:
-            return None
-        if library_of(value) is not None and not isinstance(value, np.generic):
-            raise TypeError("fill_value must be a Python or NumPy scalar, not an array")
-        return self.backend.from_host(_scalars.scalar("fill_value", value, dtype))
+        scalar = None if type(value) is int and not value else fill_of(value, dtype)
+        return None if scalar is None else self.backend.from_host(scalar)
 
     def out(self, value: Any, x: View, shape: Shape) -> View:
         """View the caller's `out`. It is `x` itself where the two are the same elements."""
-        view = x if value is self._lead else self.array("out", value)
+        view = self.writable(value, x.dtype, shape, x if value is self._lead else None)
+        return x if view is x or (shape == x.shape and self.backend.same(view, x)) else view
+
+    def writable(self, value: Any, dtype: DType, shape: Shape, view: View | None = None) -> View:
+        if view is None:
+            view = self.array("out", value)
         if view is None:
             raise TypeError(f"out must be an array, not {type(value).__name__}")
-        self._writer = self._library if view is x else library_of(value) or self._library
+        self._writer = self.library if value is self._lead else library_of(value) or self.library
         self._writer.check_writable(value, view)
         if view.shape != shape:
             raise ValueError(f"out must have shape {shape}; its shape is {view.shape}")
@@ -135,11 +136,7 @@ class Call:
                 f"out has elements that overlap each other: its shape is {shape} and its strides "
                 f"are {view.strides} bytes"
             )
-        if view is x:
-            return x
-        if view.dtype is not x.dtype:
-            view = _with_dtype("out", view, x.dtype)
-        return x if shape == x.shape and self.backend.same(view, x) else view
+        return view if view.dtype is dtype else with_dtype("out", view, dtype)
 
     def apart_from(self, out: View, view: View) -> View:
         """Give `view`, or a copy of it if writing `out` might change it."""
@@ -166,7 +163,7 @@ class Call:
     def result(self, view: View, out: Any = None) -> Any:
         """Hand back the caller's `out`, or else `view` as an array of the caller's library."""
         if out is None:
-            return self._library.wrap(view, self._lead)
+            return self.library.wrap(view, self._lead)
         self._writer.mark_written(out)
         return out
 
@@ -177,12 +174,21 @@ class Call:
         return self.backend.to_host(view[without_repeats(view.strides)])
 
 
+def fill_of(value: Any, dtype: DType) -> HostArray | None:
+    """Convert `fill_value`. None stands for the dtype's zero."""
+    if type(value) is int and value == 0:
+        return None
+    if library_of(value) is not None and not isinstance(value, np.generic):
+        raise TypeError("fill_value must be a Python or NumPy scalar, not an array")
+    return _scalars.scalar("fill_value", value, dtype)
+
+
 def require_integers(name: str, view: View) -> None:
     if view.dtype.kind not in "iu":
         raise TypeError(f"{name} must have an integer dtype, not {name_of(view.dtype)}")
 
 
-def _with_dtype(name: str, view: View, dtype: DType) -> View:
+def with_dtype(name: str, view: View, dtype: DType) -> View:
     if view.dtype == dtype:
         return view
     if not same_type(view.dtype, dtype):

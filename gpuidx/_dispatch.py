@@ -20,6 +20,10 @@ def library_of(value: Any) -> Library | None:
         return library
 
 
+def register(kind: type, library: Library) -> None:
+    _BY_TYPE[kind] = library
+
+
 def _identify(value: Any) -> Library | None:
     if compat.is_numpy_array(value) or isinstance(value, np.ndarray):
         from gpuidx._libraries.numpy import NUMPY_RELATIVES

@@ -1,8 +1,9 @@
 """Which dtypes fold with which reductions, and dtypes that NumPy does not have."""
 
+import importlib
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -39,6 +40,13 @@ def stand_in(name: str, item_size: int, encode: Callable[[float], bytes] | None)
 
 def standing_in(dtype: DType) -> StandIn | None:
     return _STAND_INS.get(dtype)
+
+
+def dtype_of(description: Any) -> DType:
+    """As `np.dtype`, which knows bfloat16 and float8 by name only once ml_dtypes is imported."""
+    if isinstance(description, str) and description.startswith(("bfloat", "float8")):
+        importlib.import_module("ml_dtypes")
+    return np.dtype(description)
 
 
 def native(dtype: DType) -> DType:

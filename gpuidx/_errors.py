@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuidx._scalars import show
-from gpuidx._shapes import Indexing
-from gpuidx._types import HostArray
+from gpuidx._shapes import Indexing, along_axis
+from gpuidx._types import HostArray, Shape
 
 
 def bad_index(indices: HostArray, indexing: Indexing, axis_of: str = "x") -> IndexError:
@@ -28,7 +28,16 @@ def bad_index(indices: HostArray, indexing: Indexing, axis_of: str = "x") -> Ind
     return IndexError(f"indices{position or ''} is {value}, but {place} {size}: {valid}")
 
 
-def bad_offset(offsets: HostArray, position_count: int) -> ValueError | None:
+def bad_segments(
+    x: Shape, offsets: HostArray, indices: HostArray | None, position_count: int
+) -> Exception:
+    error: Exception | None = _bad_offset(offsets, position_count)
+    if error is None and indices is not None:
+        return bad_index(indices, along_axis(x, (position_count,), 0, 0))
+    return error or ValueError("offsets changed during the call")
+
+
+def _bad_offset(offsets: HostArray, position_count: int) -> ValueError | None:
     """Name the first offset that leaves the list or decreases, if there is one."""
     outside = (offsets < 0) | (offsets > position_count)
     bad = outside.copy()

@@ -8,12 +8,14 @@ from gpuidx import _shapes
 from gpuidx._backend import OutOfRangeError
 from gpuidx._call import Call
 from gpuidx._cpu import shortcuts
+from gpuidx._deferral import deferrable
 from gpuidx._errors import bad_index
 from gpuidx._options import integer
 from gpuidx._shapes import Indexing
 from gpuidx._types import Array, Mode, View
 
 
+@deferrable
 def gather(
     x: Array,
     indices: Any,
@@ -72,6 +74,7 @@ def gather(
         return _run(call, indexing, source, index, indices, mode, fill_value, out)
 
 
+@deferrable
 def gather_elements(
     x: Array,
     indices: Any,
@@ -109,6 +112,7 @@ def gather_elements(
         return _run(call, indexing, source, index, indices, mode, fill_value, out)
 
 
+@deferrable
 def gather_nd(
     x: Array,
     indices: Any,
@@ -146,6 +150,7 @@ def gather_nd(
         return _run(call, indexing, source, index, indices, mode, fill_value, out)
 
 
+@deferrable
 def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
     """The array API standard's `take`, for indices of any rank: `gather` under ``"raise"``.
 
@@ -168,6 +173,7 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
         return _run(call, indexing, source, index, indices, "raise", 0, None)
 
 
+@deferrable
 def take_along_axis(x: Array, indices: Any, /, *, axis: int = -1) -> Array:
     """The array API standard's `take_along_axis`.
 

@@ -24,6 +24,8 @@ def integer(name: str, value: Any) -> int:
     if type(value) is int:
         return value
     _require_host(name, value)
+    if name == "axis" and getattr(value, "shape", None) == (1,):
+        value = value[0]  # as models hold it
     if not isinstance(value, bool):
         try:
             return operator.index(value)

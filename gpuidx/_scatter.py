@@ -8,6 +8,7 @@ from gpuidx import _options, _shapes
 from gpuidx._backend import OutOfRangeError, Writing
 from gpuidx._call import Call
 from gpuidx._cpu import shortcuts
+from gpuidx._deferral import deferrable
 from gpuidx._dtypes import fold_of
 from gpuidx._errors import bad_index
 from gpuidx._options import integer
@@ -17,6 +18,7 @@ from gpuidx._types import REDUCTIONS, Array, DType, Mode, Reduction, View
 _OVERWRITE = Writing(None, include_self=False)
 
 
+@deferrable
 def scatter(
     x: Array,
     indices: Any,
@@ -77,10 +79,11 @@ def scatter(
         indexing = _shapes.along_axis(
             source.shape, index.shape, integer("axis", axis), integer("batch_dims", batch_dims)
         )
-        writing = _writing(source.dtype, reduction, include_self)
+        writing = writing_of(source.dtype, reduction, include_self)
         return _run(call, indexing, source, index, indices, updates, writing, mode, out)
 
 
+@deferrable
 def scatter_elements(
     x: Array,
     indices: Any,
@@ -115,10 +118,11 @@ def scatter_elements(
         source = call.lead("x", x)
         index = call.integers("indices", indices)
         indexing = _shapes.elements(source.shape, index.shape, integer("axis", axis))
-        writing = _writing(source.dtype, reduction, include_self)
+        writing = writing_of(source.dtype, reduction, include_self)
         return _run(call, indexing, source, index, indices, updates, writing, mode, out)
 
 
+@deferrable
 def scatter_nd(
     x: Array,
     indices: Any,
@@ -152,11 +156,11 @@ def scatter_nd(
         source = call.lead("x", x)
         index = call.integers("indices", indices)
         indexing = _shapes.tuples(source.shape, index.shape, integer("batch_dims", batch_dims))
-        writing = _writing(source.dtype, reduction, include_self)
+        writing = writing_of(source.dtype, reduction, include_self)
         return _run(call, indexing, source, index, indices, updates, writing, mode, out)
 
 
-def _writing(dtype: DType, reduction: Reduction | None, include_self: bool) -> Writing:
+def writing_of(dtype: DType, reduction: Reduction | None, include_self: bool) -> Writing:
     if type(include_self) is not bool:
         include_self = _options.flag("include_self", include_self)
     if reduction is None:

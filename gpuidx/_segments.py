@@ -7,9 +7,10 @@ import numpy as np
 from gpuidx import _options, _scalars, _shapes
 from gpuidx._backend import OutOfRangeError
 from gpuidx._call import Call, require_integers
+from gpuidx._deferral import deferrable
 from gpuidx._dispatch import library_of
 from gpuidx._dtypes import check_weight_dtype, fold_of
-from gpuidx._errors import bad_index, bad_offset
+from gpuidx._errors import bad_index, bad_segments
 from gpuidx._types import REDUCTIONS, Array, Mode, Reduction, View
 
 _INT64 = np.dtype(np.int64)
@@ -22,6 +23,7 @@ class Groups(NamedTuple, Generic[Array]):
     offsets: Array
 
 
+@deferrable
 def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
     """Sort the positions of the flattened indices, stably, by the place that each names.
 
@@ -52,10 +54,7 @@ def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
         index = call.lead("indices", indices if is_array else _scalars.integers("indices", indices))
         require_integers("indices", index)
         size = _options.integer("size", size)
-        if not 0 <= size <= _shapes.MAX_GROUPS:
-            raise ValueError(
-                f"size must be from 0 to {_shapes.MAX_GROUPS}; got {_scalars.show(size)}"
-            )
+        _shapes.check_group_size(size)
         indexing = _shapes.along_axis((size,), index.shape, 0, 0)
         count = _shapes.check_index_count(indexing, index.shape)
         call.mode(mode)
@@ -68,6 +67,7 @@ def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
         return Groups(call.result(order), call.result(offsets))
 
 
+@deferrable
 def segment_reduce(
     x: Array,
     offsets: Any,
@@ -137,12 +137,10 @@ def segment_reduce(
         try:
             call.backend.segment_reduce(source, cuts, index, scales, fill, written, fold, mode)
         except OutOfRangeError:
-            positions = (source if index is None else index).shape[0]
-            error: Exception | None = bad_offset(call.on_host("offsets", offsets, cuts), positions)
-            if error is None and index is not None:
-                indexing = _shapes.along_axis(source.shape, index.shape, 0, 0)
-                error = bad_index(call.on_host("indices", indices, index), indexing)
-            raise error or ValueError("offsets changed during the call") from None
+            count = (source if index is None else index).shape[0]
+            listed = None if index is None else call.on_host("indices", indices, index)
+            bounds = call.on_host("offsets", offsets, cuts)
+            raise bad_segments(source.shape, bounds, listed, count) from None
         if written is not target:
             call.backend.copy(written, target)
         return call.result(target, out)

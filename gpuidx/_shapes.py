@@ -1,9 +1,14 @@
-"""One shape rule for each operator. Pure, and blind to devices and dtypes."""
+"""One shape rule for each operator. Pure, and blind to devices and dtypes.
+
+An extent may be a named size of `gpuidx.graph`. A rule then refuses only what is sure to be wrong.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
+from gpuidx._scalars import show
 from gpuidx._types import WHOLE, Region, Shape
 
 MAX_RANK = 16
@@ -45,9 +50,14 @@ def check_rank(name: str, shape: Shape) -> None:
 
 def check_index_count(indexing: Indexing, index_shape: Shape) -> int:
     count = math.prod(index_shape[:-1] if indexing.tupled else index_shape)
-    if count > MAX_SCATTER_INDICES:
+    if _exceeds(count, MAX_SCATTER_INDICES):
         raise ValueError(f"indices holds {count} indices; the limit is {MAX_SCATTER_INDICES}")
     return count
+
+
+def check_group_size(size: int) -> None:
+    if _exceeds(0, size) or _exceeds(size, MAX_GROUPS):
+        raise ValueError(f"size must be from 0 to {MAX_GROUPS}; got {show(size)}")
 
 
 def normalize_axis(axis: int, shape: Shape, name: str = "axis") -> int:
@@ -85,7 +95,7 @@ def elements(x: Shape, indices: Shape, axis: int) -> Indexing:
     axis = normalize_axis(axis, x)
     _check_equal_rank(x, indices)
     axes = range(len(x))
-    if any(indices[d] > x[d] for d in axes if d != axis):
+    if any(_exceeds(indices[d], x[d]) for d in axes if d != axis):
         raise ValueError(
             f"indices may not be longer than x except along axis {axis}; "
             f"x has shape {x} and indices {indices}"
@@ -99,12 +109,12 @@ def broadcast_elements(x: Shape, indices: Shape, axis: int) -> Indexing:
     axis = normalize_axis(axis, x)
     _check_equal_rank(x, indices)
     axes = range(len(x))
-    if any(indices[d] != x[d] and 1 not in (indices[d], x[d]) for d in axes if d != axis):
+    if any(_differ(indices[d], x[d]) and 1 not in (indices[d], x[d]) for d in axes if d != axis):
         raise ValueError(
             f"indices must broadcast with x except along axis {axis}; "
             f"x has shape {x} and indices {indices}"
         )
-    shape = tuple(x[d] if d != axis and indices[d] == 1 else indices[d] for d in axes)
+    shape = tuple(indices[d] if d == axis else _broadcast(x[d], indices[d]) for d in axes)
     return Indexing(
         shape=shape,
         x_shape=x,
@@ -125,6 +135,8 @@ def tuples(x: Shape, indices: Shape, batch_dims: int) -> Indexing:
             f"{min(len(indices) - 1, len(x))}; got {batch_dims}"
         )
     _check_batch(x, indices, batch_dims)
+    if type(indices[-1]) is not int:
+        raise ValueError(f"indices.shape[-1] must be a whole number; its shape is {indices}")
     end = batch_dims + indices[-1]
     if end > len(x):
         raise ValueError(
@@ -155,7 +167,9 @@ def segments(x: Shape, offsets: Shape, indices: Shape | None, weights: Shape | N
     if indices is not None and len(indices) != 1:
         raise ValueError(f"indices must be 1-D; its shape is {indices}")
     rows = x if indices is None else indices + x[1:]
-    if weights is not None and (not weights or weights != rows[: len(weights)]):
+    if weights is not None and (
+        not 0 < len(weights) <= len(rows) or any(map(_differ, weights, rows))
+    ):
         raise ValueError(
             f"weights must have the leading axes of the gathered rows, whose shape is {rows}; "
             f"its shape is {weights}"
@@ -197,9 +211,24 @@ def region(
 @_cached
 def check_broadcast(updates: Shape, target: Shape) -> None:
     if len(updates) > len(target) or any(
-        have not in (1, need) for have, need in zip(updates[::-1], target[::-1], strict=False)
+        have != 1 and _differ(have, need)
+        for have, need in zip(updates[::-1], target[::-1], strict=False)
     ):
         raise ValueError(f"updates must broadcast to shape {target}; its shape is {updates}")
+
+
+def _differ(first: int, second: int) -> bool:
+    return type(first) is type(second) is int and first != second
+
+
+def _exceeds(first: int, second: int) -> bool:
+    return type(first) is type(second) is int and first > second
+
+
+def _broadcast(first: Any, second: Any) -> Any:
+    if first in (1, second) or (type(second) is int and second != 1):
+        return second
+    return first if second == 1 or type(first) is int else first.broadcast(second)
 
 
 def _none(count: int) -> tuple[None, ...]:
@@ -207,7 +236,7 @@ def _none(count: int) -> tuple[None, ...]:
 
 
 def _check_batch(x: Shape, indices: Shape, batch_dims: int) -> None:
-    if x[:batch_dims] != indices[:batch_dims]:
+    if any(map(_differ, x[:batch_dims], indices)):
         raise ValueError(
             f"the first batch_dims={batch_dims} extents of x and indices must be equal; "
             f"x has shape {x} and indices {indices}"

@@ -5,12 +5,14 @@ from typing import Any
 
 from gpuidx import _shapes
 from gpuidx._call import Call
+from gpuidx._deferral import deferrable
 from gpuidx._options import bounds
 from gpuidx._types import Array, Region, Shape
 
 Bounds = Sequence[int | None]
 
 
+@deferrable
 def strided_slice(
     x: Array,
     /,
@@ -52,6 +54,7 @@ def strided_slice(
         return call.result(target, out)
 
 
+@deferrable
 def replace_slice(
     x: Array,
     updates: Any,

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import operator
 import re
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-import gpuidx
+import gpuidx.graph
 from tests.helpers import ROOT, assert_same_bits
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,9 +25,9 @@ def run_examples(text, name):
     return attempted
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [*FUNCTIONS, "graph.compile", "graph.Spec"])
 def test_a_docstrings_example(name):
-    assert run_examples(inspect.getdoc(getattr(gpuidx, name)), name)
+    assert run_examples(inspect.getdoc(operator.attrgetter(name)(gpuidx)), name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -19,6 +19,7 @@ import embeddings
 import experts
 import gpuidx
 import message_passing
+import onnx_model
 import paged_cache
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
@@ -74,6 +75,13 @@ def test_decoding_gives_the_tokens_that_transformers_generates():
         )
         assert decoding.generate(ours, prompt, 12, beams) == texts[-1]
     assert texts[0] != texts[1]
+
+
+def test_an_onnx_model_runs_whole_with_its_indexing_in_gpuidx(capsys):
+    nodes, same, close = output_of(onnx_model, capsys)
+    assert int(nodes.split()[0]) > 10
+    assert same.endswith("True")
+    assert float(close.split()[-1]) < 1e-4
 
 
 def write_and_read(xp, sizes=()):

@@ -19,7 +19,7 @@ def test_the_public_names():
         "scatter_elements scatter_nd segment_reduce strided_slice take take_along_axis"
     )
     modules = {path.stem for path in Path(gpuidx.__file__).parent.glob("[a-z]*")}
-    assert modules == {"conformance", "py"}
+    assert modules == {"conformance", "graph", "onnx", "py"}
 
 
 def test_small_numpy_calls_import_no_other_library():

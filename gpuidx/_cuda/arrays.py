@@ -54,6 +54,11 @@ class DeviceArray:
                 strides[axis] *= kept.step if count > 1 else 1
         return type(self)(address, tuple(shape), tuple(strides), self.dtype, self.owner)
 
+    def reshape(self, shape: Shape, /) -> Self:
+        steps = (s for extent, s in zip(self.shape, self.strides, strict=True) if extent != 1)
+        strides = tuple([0 if extent == 1 else next(steps) for extent in shape])
+        return type(self)(self.address, shape, strides, self.dtype, self.owner)
+
     def overlaps(self, other: "DeviceArray") -> bool:
         """Compare byte ranges, which also tells two imports of one buffer."""
         own, theirs, distance = self.layout, other.layout, other.address - self.address

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gpuidx._backend import Backend
-from gpuidx._types import View
+from gpuidx._types import DType, View
 
 # A device is CPU, the ordinal of a CUDA device, or whatever else a library calls one.
 CPU = "cpu"
@@ -29,6 +29,13 @@ class Library(ABC):
     @abstractmethod
     def wrap(self, view: Any, like: Any) -> Any:
         """Turn what the back end's `empty` gave into an array of the same kind as `like`."""
+
+    def own_dtype(self, dtype: DType) -> DType:
+        """The dtype that this library's views have for one of NumPy's."""
+        return dtype
+
+    def check_holds(self, dtype: DType) -> None:  # noqa: B027
+        """Refuse a dtype that `wrap` would change."""
 
     def check_writable(self, array: Any, view: Any) -> None:
         """Refuse an array that cannot be `out`."""

@@ -8,7 +8,7 @@ import numpy as np
 from gpuidx._backend import Backend
 from gpuidx._cpu.backend import CPU_BACKEND
 from gpuidx._libraries import CPU, Library
-from gpuidx._types import View
+from gpuidx._types import DType, View
 
 _DLPACK_CUDA = 2
 
@@ -58,6 +58,10 @@ class Jax(Library):
         result = lent.copy() if view.owner.dtype == view.dtype else lent.view(view.dtype)
         capsule_of(result)
         return result
+
+    def check_holds(self, dtype: DType) -> None:
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise TypeError(f"a constant has dtype {dtype}, but JAX's 64-bit types are off")
 
     def check_writable(self, array: Any, view: Any) -> None:
         raise TypeError("out is a JAX array, which is immutable; use the result instead")

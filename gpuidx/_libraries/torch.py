@@ -58,8 +58,13 @@ class Torch(Library):
         if not view.size:
             return torch.empty(view.shape, dtype=TORCH_DTYPES[view.dtype], device="cpu")
         if standing_in(view.dtype):
-            return torch.from_numpy(view.view(f"u{view.itemsize}")).view(like.dtype)
+            return torch.from_numpy(view.view(f"u{view.itemsize}")).view(TORCH_DTYPES[view.dtype])
         return torch.from_numpy(view)
+
+    def own_dtype(self, dtype: DType) -> DType:
+        if not isinstance(own := getattr(torch, dtype.name, None), torch.dtype):
+            raise TypeError(f"torch has no dtype {dtype}")
+        return numpy_dtype(own)
 
     def check_writable(self, array: torch.Tensor, view: Any) -> None:
         if array.is_conj() or array.is_neg():

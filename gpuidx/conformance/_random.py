@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuidx._dtypes import dtype_of
 from gpuidx._types import DType, HostArray, Shape
 
 T = TypeVar("T")
@@ -17,11 +18,7 @@ _RECORDS = {"record": [("id", "<u2"), ("score", "<f8"), ("tag", "S2")]}
 
 
 def dtype_named(name: str) -> DType:
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, name))
-    return np.dtype(_RECORDS.get(name, name))
+    return dtype_of(_RECORDS.get(name, name))
 
 
 class Random:

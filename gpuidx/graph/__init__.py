@@ -1,0 +1,6 @@
+"""Compile a function of gpuidx calls ahead of time, from shapes and constants alone."""
+
+from gpuidx.graph._program import Program, compile
+from gpuidx.graph._spec import Spec
+
+__all__ = ["Program", "Spec", "compile"]

@@ -1,0 +1,247 @@
+"""The operators in NumPy alone. `to_python` copies those that a program needs."""
+
+import base64
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+def _constant(text: str, dtype: Any, shape: Any) -> Array:
+    return np.frombuffer(base64.b64decode(text), dtype).reshape(shape)
+
+
+def _extension(name: str) -> Any:
+    """NumPy can hold bfloat16 and float8 only with this package."""
+    import ml_dtypes
+
+    return getattr(ml_dtypes, name)
+
+
+def _check_input(name: str, array: Any, shape: Any, dtype: str, sizes: dict[str, int]) -> None:
+    if not isinstance(array, np.ndarray) or str(_native(array[..., None][..., :0]).dtype) != dtype:
+        raise TypeError(f"{name} must be a NumPy array of dtype {dtype}")
+    bound = (
+        sizes.setdefault(w, n) if isinstance(w, str) else w
+        for w, n in zip(shape, array.shape, strict=False)
+    )
+    if array.ndim != len(shape) or tuple(bound) != array.shape:
+        raise ValueError(f"{name} must have shape {shape} with {sizes}; its shape is {array.shape}")
+
+
+def _native(array: Array) -> Array:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _picks(*bounds: int) -> range:
+    return range(*bounds)
+
+
+def _max(first: int, second: int) -> int:
+    return max(first, second)
+
+
+def _broadcast(first: int, second: int) -> int:
+    return second if first == 1 else first
+
+
+def _sliced(size: int, *bounds: Any) -> int:
+    return len(range(size)[slice(*bounds)])
+
+
+def _part(x: Array, cuts: Any) -> Array:
+    for axis, chain in enumerate(cuts):
+        for cut in chain:
+            if isinstance(cut, range):
+                _resolve(np.array([cut[0], cut[-1]], object), x.shape[axis], "raise")
+                cut = cut.start, cut.stop if (cut.stop < 0) == (cut.start < 0) else None, cut.step
+            x = x[(*[slice(None)] * axis, slice(*cut))]
+    return x
+
+
+def _strided_slice(x: Array, cuts: Any) -> Array:
+    return _part(x, cuts).copy()
+
+
+def _replace_slice(x: Array, updates: Array, cuts: Any) -> Array:
+    result = x.copy()
+    part = _part(result, cuts)
+    part[...] = np.broadcast_to(updates, part.shape)
+    return result
+
+
+def _reshape(x: Array, axes: Any) -> Array:
+    if any(extent != 1 for axis, extent in enumerate(x.shape) if axis not in axes):
+        raise ValueError(f"an extent of {x.shape} is not 1, and cannot be dropped")
+    return x.reshape([1 if axis is None else x.shape[axis] for axis in axes]).copy()
+
+
+def _resolve(indices: Array, size: int, mode: str) -> tuple[Array, Array]:
+    """Give the places, and which are valid."""
+    valid = np.asarray((indices >= (0 if mode == "pad" else -size)) & (indices < size), bool)
+    if mode == "raise" and not valid.all():
+        raise IndexError(f"an index is {indices[~valid][0]}, but its axis has size {size}")
+    return np.where(valid, indices, 0).astype(np.int64) % max(size, 1), valid
+
+
+def _along_axis(x: Array, indices: Array, axis: int, batch_dims: int) -> Any:
+    """Each rule gives the loop's shape, the coordinates that it walks, and those it looks up."""
+    axis %= x.ndim
+    batch, listed, row = indices.shape[:batch_dims], indices.shape[batch_dims:], x.shape[axis + 1 :]
+    if x.shape[:batch_dims] != batch:
+        raise ValueError(
+            f"x of shape {x.shape} and indices of shape {indices.shape} differ in batch"
+        )
+    grid = np.indices(shape := x.shape[:axis] + listed + row, sparse=True)
+    spread = indices.reshape(batch + (1,) * (axis - batch_dims) + listed + (1,) * len(row))
+    return shape, [*grid[:axis], 0, *grid[axis + len(listed) :]], {axis: spread}
+
+
+def _elements(x: Array, indices: Array, axis: int) -> Any:
+    axis %= x.ndim
+    if any(indices.shape[d] > x.shape[d] for d in range(x.ndim) if d != axis):
+        raise ValueError(f"indices of shape {indices.shape} are longer than x of shape {x.shape}")
+    return indices.shape, list(np.indices(indices.shape, sparse=True)), {axis: indices}
+
+
+def _broadcast_elements(x: Array, indices: Array, axis: int) -> Any:
+    axis %= x.ndim
+    lines = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    shape = np.broadcast_shapes(lines, indices.shape)
+    return shape, list(np.indices(lines, sparse=True)), {axis: indices}
+
+
+def _tuples(x: Array, indices: Array, batch_dims: int) -> Any:
+    if x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ValueError(
+            f"x of shape {x.shape} and indices of shape {indices.shape} differ in batch"
+        )
+    slots, count = indices.shape[:-1], indices.shape[-1]
+    row = x.shape[batch_dims + count :]
+    grid = np.indices(shape := slots + row, sparse=True)
+    parts = {batch_dims + c: indices[..., c].reshape(slots + (1,) * len(row)) for c in range(count)}
+    return shape, [*grid[:batch_dims], *[0] * count, *grid[len(slots) :]], parts
+
+
+def _locate(x: Array, indices: Array, rule: Any, mode: str, options: Any) -> tuple[Array, Array]:
+    """Give which elements of the loop are kept, and for those, in order, their places in x."""
+    shape, coordinates, looked_up = rule(x, indices, **options)
+    kept, places = np.ones(shape, bool), np.zeros((), np.int64)
+    for axis, component in looked_up.items():
+        coordinates[axis], valid = _resolve(component, x.shape[axis], mode)
+        kept &= valid
+    for coordinate, extent in zip(coordinates, x.shape, strict=True):
+        places = places * extent + coordinate
+    return kept, np.broadcast_to(places, shape)[kept]
+
+
+def _read(
+    x: Array, indices: Array, rule: Any, mode: str, fill: Any = None, **options: int
+) -> Array:
+    kept, places = _locate(x, indices, rule, mode, options)
+    result = np.zeros(kept.shape, x.dtype)
+    if fill is not None:
+        result[...] = fill
+    result[kept] = x.reshape(-1)[places]
+    return result
+
+
+def _write(
+    x: Array,
+    indices: Array,
+    updates: Array,
+    rule: Any,
+    mode: str,
+    reduction: str | None = None,
+    include_self: bool = True,
+    **options: int,
+) -> Array:
+    kept, places = _locate(x, indices, rule, mode, options)
+    values, result = np.broadcast_to(updates, kept.shape)[kept], x.copy().reshape(-1)
+    if reduction is None:
+        reached, last = np.unique(places[::-1], return_index=True)
+        result[reached] = values[::-1][last]
+        return result.reshape(x.shape)
+    if include_self:
+        own = np.unique(places)
+        places, values = np.concatenate([own, places]), np.concatenate([result[own], values])
+    reached, slots = np.unique(places, return_inverse=True)
+    result[reached] = _fold(_widened(values), slots, len(reached), reduction, x.dtype)
+    return result.reshape(x.shape)
+
+
+def _group(indices: Array, size: int, mode: str) -> tuple[Array, Array]:
+    if size < 0:
+        raise ValueError(f"size must be 0 or more; got {size}")
+    places, valid = _resolve(indices.reshape(-1), size, mode)
+    keys = np.where(valid, places, size)
+    order = np.argsort(keys, kind="stable")
+    return order, np.searchsorted(keys[order], np.arange(size + 1))
+
+
+def _segment_reduce(
+    x: Array,
+    offsets: Array,
+    indices: Any,
+    weights: Any,
+    mode: str,
+    reduction: str,
+    fill: Any = None,
+) -> Array:
+    listed, cuts = np.arange(len(x)) if indices is None else indices, offsets.tolist()
+    if not cuts or (mode == "raise" and [0, *cuts, len(listed)] != sorted([0, *cuts, len(listed)])):
+        raise ValueError(f"offsets must have an entry, and rise from 0 to at most {len(listed)}")
+    if weights is not None and weights.shape != (len(listed), *x.shape[1:])[: weights.ndim]:
+        raise ValueError(f"weights of shape {weights.shape} do not fit the rows")
+    rows, valid = _resolve(listed, len(x), mode)
+    cuts = np.array([max(0, min(cut, len(listed))) for cut in cuts])
+    lengths = np.maximum(np.diff(cuts), 0)
+    segments = np.arange(len(lengths)).repeat(lengths)
+    positions = np.arange(len(segments)) + (cuts[:-1] - lengths.cumsum() + lengths)[segments]
+    segments, positions = segments[valid[positions]], positions[valid[positions]]
+    terms = _widened(x[rows[positions]])
+    if weights is not None:
+        with np.errstate(all="ignore"):
+            terms = terms * _widened(weights[positions])[(..., *[None] * (x.ndim - weights.ndim))]
+    result = np.zeros((len(lengths), *x.shape[1:]), x.dtype)
+    if fill is not None:
+        result[...] = fill
+    reached, slots = np.unique(segments, return_inverse=True)
+    width = int(np.prod(x.shape[1:]))
+    slots = (slots[:, None] * width + np.arange(width)).reshape(-1)
+    folded = _fold(terms.reshape(-1), slots, len(reached) * width, reduction, x.dtype)
+    result[reached] = folded.reshape(len(reached), *x.shape[1:])
+    return result
+
+
+def _widened(values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return values.astype(np.float32) if "float16" in values.dtype.name else _native(values)
+
+
+def _fold(values: Array, slots: Array, count: int, reduction: str, dtype: Any) -> Array:
+    """Fold flat values from left to right into `count` slots, each of which has some."""
+    kind = values.dtype.kind
+    if kind == "c":
+        parts = [_fold(v, slots, count, reduction, v.dtype) for v in (values.real, values.imag)]
+        return np.stack(parts, axis=-1).view(values.dtype)[:, 0]
+    if kind == "b":
+        values, reduction = values.astype(np.uint8), "max" if reduction in ("add", "max") else "min"
+    if reduction == "mean" and kind in "iu":
+        values = values.astype(f"{kind}8")
+    step: Any = {"mul": np.multiply, "min": np.minimum, "max": np.maximum}.get(reduction, np.add)
+    first = np.unique(slots, return_index=True)[1]
+    states, later = values[first], np.delete(np.arange(len(slots)), first)
+    with np.errstate(all="ignore"):
+        step.at(states, slots[later], values[later])
+        if reduction == "mean":
+            counts = np.bincount(slots, minlength=count).astype(states.dtype)
+            states = states / counts if kind == "f" else states // counts
+        if kind == "f" and reduction in ("min", "max"):
+            # NumPy takes -0 and +0 for a tie.
+            winners = slots[(values == 0) & (np.signbit(values) == (reduction == "min"))]
+            states[winners[states[winners] == 0]] = -0.0 if reduction == "min" else 0.0
+        if kind == "f":
+            states[np.isnan(states)] = np.nan
+        return states.astype(dtype)

@@ -1,0 +1,127 @@
+"""Each operator in gpuidx's functions. It takes the node's inputs, and its attributes by name.
+
+The same code runs on arrays and is traced by `gpuidx.graph`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import gpuidx
+from gpuidx._shapes import normalize_axis
+from gpuidx.graph._traced import TracedSize
+
+
+class NeedsValuesError(Exception):
+    """A node cannot be traced, since what it does depends on values or sizes that come later."""
+
+
+def gather(data: Any, indices: Any, *, axis: int = 0) -> Any:
+    return gpuidx.gather(data, indices, axis=axis)
+
+
+def gather_elements(data: Any, indices: Any, *, axis: int = 0) -> Any:
+    return gpuidx.gather_elements(data, indices, axis=axis)
+
+
+def gather_nd(data: Any, indices: Any, *, batch_dims: int = 0) -> Any:
+    _require_component_count(indices)
+    return gpuidx.gather_nd(data, indices, batch_dims=batch_dims)
+
+
+def scatter_elements(
+    data: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: Any = "none"
+) -> Any:
+    _check_updates(updates, indices.shape)
+    reduction = None if reduction == "none" else reduction
+    return gpuidx.scatter_elements(data, indices, updates, axis=axis, reduction=reduction)
+
+
+def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: Any = "none") -> Any:
+    _require_component_count(indices)
+    if indices.shape:
+        _check_updates(updates, (*indices.shape[:-1], *data.shape[indices.shape[-1] :]))
+    reduction = None if reduction == "none" else reduction
+    return gpuidx.scatter_nd(data, indices, updates, reduction=reduction)
+
+
+def slice_(data: Any, /, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    """Before opset 10 the bounds are attributes."""
+    starts, ends, axes, steps = (
+        None if bound is None else np.reshape(bound, -1).tolist()
+        for bound in (starts, ends, axes, steps)
+    )
+    for i, (axis, step) in enumerate(zip(axes or range(len(starts)), steps or (), strict=False)):
+        # ONNX clamps such a start to the first element. Python would give nothing.
+        if step < 0 and i < len(starts) and starts[i] < -1:
+            first = -data.shape[normalize_axis(axis, data.shape)]
+            is_named = isinstance(first, TracedSize)
+            starts[i] = (
+                first.combined("max", first, starts[i]) if is_named else max(first, starts[i])
+            )
+    return gpuidx.strided_slice(data, starts, ends, steps, axes=axes)
+
+
+def tensor_scatter(
+    cache: Any, update: Any, write_indices: Any = None, *, axis: int = -2, mode: str = "linear"
+) -> Any:
+    if any(isinstance(extent, TracedSize) for extent in (*cache.shape, *update.shape)):
+        raise NeedsValuesError
+    if mode not in ("linear", "circular"):
+        raise ValueError(f"mode must be 'linear' or 'circular'; got {mode!r}")
+    if not (axis := normalize_axis(axis, cache.shape)):
+        raise ValueError("axis may not be the batch axis, 0")
+    room, length = cache.shape[axis], update.shape[axis] if update.ndim == cache.ndim else 0
+    _check_updates(update, (*cache.shape[:axis], min(length, room), *cache.shape[axis + 1 :]))
+    starts = np.zeros(cache.shape[0], np.int64) if write_indices is None else write_indices
+    if starts.shape != cache.shape[:1] or starts.dtype.kind not in "iu":
+        raise ValueError(
+            f"write_indices must be integers of shape {cache.shape[:1]}; "
+            f"it is {starts.dtype} of shape {starts.shape}"
+        )
+    if mode == "linear" and (bad := np.flatnonzero((starts < 0) | (starts > room - length))).size:
+        raise IndexError(
+            f"write_indices[{bad[0]}] is {starts[bad[0]]}, but {length} positions must fit a cache "
+            f"of {room}: valid indices are 0 to {room - length}"
+        )
+    # Wrapped first, since the sum could overflow.
+    wrapped = np.array([start % (room or 1) for start in starts.tolist()], np.int64)
+    positions = (wrapped[:, None] + np.arange(length)) % (room or 1)
+    if not positions.size:
+        return gpuidx.strided_slice(cache, [], [])
+    # A list serves on every device.
+    return gpuidx.scatter(cache, positions.tolist(), update, axis=axis, batch_dims=1, mode="drop")
+
+
+def _require_component_count(indices: Any) -> None:
+    if indices.shape and isinstance(indices.shape[-1], TracedSize):
+        raise NeedsValuesError
+
+
+def _check_updates(updates: Any, shape: tuple[Any, ...]) -> None:
+    """gpuidx would broadcast them, which ONNX does not."""
+    have, need = (
+        tuple(n.size if isinstance(n, TracedSize) else n for n in each)
+        for each in (updates.shape, shape)
+    )
+    if have == need:
+        return
+    if any(type(extent) is not int for extent in have + need):
+        raise NeedsValuesError
+    raise ValueError(f"the updates must have shape {need}; their shape is {have}")
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Gather": gather,
+    "GatherElements": gather_elements,
+    "GatherND": gather_nd,
+    "Scatter": scatter_elements,
+    "ScatterElements": scatter_elements,
+    "ScatterND": scatter_nd,
+    "Slice": slice_,
+    "TensorScatter": tensor_scatter,
+}
+
+# The first input of each that is read on the host, and so are those after it.
+FIRST_HOST_INPUT = {"Slice": 1, "TensorScatter": 2}
