@@ -11,7 +11,7 @@ from gpuidx._backend import OutOfRangeError
 from gpuidx._cpu.indices import check_indices, resolve
 from gpuidx._errors import bad_index
 from gpuidx._types import HostArray
-from gpuidx.graph._cuts import Chain
+from gpuidx.graph._cuts import Chain, shape_after
 from gpuidx.graph._nodes import (
     GATHERS,
     SCATTERS,
@@ -122,7 +122,7 @@ class _Rewriter:
 
 def _keeps_one(chain: Chain) -> bool:
     """Whether an extent of 1 is sure to come through whole."""
-    return all(_cuts.shape_after((1,), ((cut,),)) == (1,) for cut in chain)
+    return all(shape_after((1,), ((cut,),)) == (1,) for cut in chain)
 
 
 def _evenly_spaced(indices: HostArray, size: Any, mode: Any) -> range | None:
