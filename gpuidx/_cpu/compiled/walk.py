@@ -100,7 +100,7 @@ def _address(lists: Any, column: int) -> Any:
     return np.int64(lists.ctypes.data) + column * lists.strides[0]
 
 
-@register_jitable(inline="always")
+@register_jitable(forceinline=True)
 def _advance(nest: Any, position: Any, at: Any) -> bool:
     for axis in range(len(nest) - 2, -1, -1):
         position[axis] += 1
