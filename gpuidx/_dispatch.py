@@ -41,6 +41,10 @@ def _identify(value: Any) -> Library | None:
         from gpuidx._libraries.jax import JAX
 
         return JAX
+    if compat.is_dask_array(value):
+        from gpuidx._dask.backend import DASK
+
+        return DASK
     if compat.is_array_api_obj(value) or hasattr(value, "__dlpack__"):
         from gpuidx._libraries.array_api import ARRAY_API
 

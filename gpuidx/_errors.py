@@ -1,5 +1,7 @@
 """The messages for a bad index or offset. They are worked out on the host, after the fact."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from gpuidx._scalars import show
@@ -7,8 +9,13 @@ from gpuidx._shapes import Indexing, along_axis
 from gpuidx._types import HostArray, Shape
 
 
-def bad_index(indices: HostArray, indexing: Indexing, axis_of: str = "x") -> IndexError:
-    """Name the first index out of range. `indices` may have lost its broadcast repeats."""
+def bad_index(
+    indices: HostArray, indexing: Indexing, axis_of: str = "x", origin: Shape = ()
+) -> IndexError:
+    """Name the first index out of range.
+
+    `indices` may have lost its broadcast repeats, or be the part of them that begins at `origin`.
+    """
     sizes = indexing.sizes
     if indexing.tupled:
         components = np.broadcast_to(indices, (*indices.shape[:-1], len(sizes)))
@@ -21,6 +28,7 @@ def bad_index(indices: HostArray, indexing: Indexing, axis_of: str = "x") -> Ind
         return IndexError("an index was out of range, but indices changed during the call")
     *slot, c = map(int, np.unravel_index(bad.argmax(), bad.shape))
     position = [*slot, c] if indexing.tupled else slot
+    position = [sum(pair) for pair in zip_longest(position, origin, fillvalue=0)]
     size = sizes[c]
     place = f"axis {indexing.indexed[c]} of {axis_of} has size" if axis_of else "size is"
     valid = f"valid indices are {-size} to {size - 1}" if size else "no index is valid"

@@ -1,0 +1,1 @@
+"""Dask arrays. A call becomes tasks that run gpuidx on NumPy chunks, and Dask schedules them."""

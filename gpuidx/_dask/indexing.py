@@ -1,0 +1,144 @@
+"""The tasks of a gather or a scatter.
+
+Each block of indices is sorted by the chunk of `x` that owns its places, and each owner is sent
+only its own share. Where the indexed axes are not chunked, nothing needs to be sent.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+from dask.utils import parse_bytes
+
+from gpuidx._dask import tasks
+from gpuidx._dask.blocks import Block, Graph, Operand, Spans, each_block, shape_of, spans_between
+from gpuidx._dask.routes import Route, Router, Turn
+from gpuidx._layout import contiguous_strides
+from gpuidx._shapes import Indexing
+from gpuidx._types import HostArray, Region, Shape
+
+
+class Planner:
+    """`call` is the user's function with its options. `known` are indices that are not lazy."""
+
+    def __init__(
+        self,
+        call: "partial[Any]",
+        indexing: Indexing,
+        x: da.Array,
+        indices: da.Array,
+        known: HostArray | None,
+    ) -> None:
+        if indexing.tupled:
+            indices = indices.rechunk({-1: -1})
+        self._call, self._indexing, self._known = call, indexing, known
+        self._x, self._indices = Operand(x, indexing.x_axes), Operand(indices, indexing.index_axes)
+        self._turn = Turn.of(indexing)
+        chunks = [spans_between(self._x.edges[a], x.shape[a]) for a in indexing.indexed]
+        self._owners = [dict(zip(indexing.indexed, own, strict=True)) for own in product(*chunks)]
+        starts = [np.array([span.start for span in along]) for along in chunks]
+        mode = call.keywords.get("mode", "raise")
+        self._router = Router(call.func.__name__, indexing, mode, starts)
+        self._routes: dict[Block, tuple[TaskRef, list[int]]] = {}
+
+    def gather(self, fill: HostArray) -> da.Array:
+        spans = self._bounded(self._spans([self._x, self._indices]))
+        graph = self._graph([self._x, self._indices], spans, fill)
+        shares: dict[tuple[Any, int], TaskRef] = {}
+        for number, block in each_block(spans):
+            if len(self._owners) == 1:
+                part = self._x.read(self._x.under(block))
+                graph.chunk(number, self._local(), part, *self._indices_of(block))
+                continue
+            route, owners = self._route(graph, block)
+            rows = []
+            for owner in owners:
+                if (route.key, owner) not in shares:
+                    shares[route.key, owner] = graph.step("share", Route.places_of, route, owner)
+                part = self._x.read(self._x.under(block, self._owners[owner]))
+                share = shares[route.key, owner]
+                rows.append(graph.step("read", tasks.read, part, self._turn, share))
+            shape = shape_of(block)
+            graph.chunk(number, tasks.assemble, shape, self._turn, fill, route, owners, *rows)
+        return graph.result(spans)
+
+    def scatter(self, values: da.Array) -> da.Array:
+        x, updates = self._x, Operand.broadcast(values, self._indexing.shape)
+        spans = self._spans([x, self._indices, updates])
+        graph = self._graph([x, self._indices, updates], spans)
+        # Along these axes updates may meet, so their order matters.
+        listed = [a for a in self._turn.slots if x.axes[a] is None]
+        if len(self._owners) == 1 and all(len(spans[a]) == 1 for a in listed):
+            writes = (
+                (x.under(block), (*self._indices_of(block), updates.read(updates.under(block))))
+                for _, block in each_block(spans)
+            )
+            return graph.rewritten(x, self._local(), writes)
+        is_interleaved = any(len(spans[a]) > 1 for a in listed[1:])
+        parcels = defaultdict(list)
+        for _, block in each_block(spans):
+            route, owners = self._route(graph, block)
+            given = (updates.read(updates.under(block)), shape_of(block), self._turn, route)
+            ranking = self._ranking(block) if is_interleaved else None
+            for owner in owners:
+                parcel = graph.step("send", tasks.send, *given, owner, ranking)
+                parcels[x.under(block, self._owners[owner])].append(parcel)
+        options = {name: self._call.keywords[name] for name in ("reduction", "include_self")}
+        return graph.rewritten(x, partial(tasks.fold, options, self._turn), parcels.items())
+
+    def _graph(self, operands: list[Operand], *identity: Any) -> Graph:
+        return Graph(self._router.function, operands, self._call.keywords, *identity)
+
+    def _spans(self, operands: list[Operand]) -> Spans:
+        return [
+            spans_between((edge for operand in operands for edge in operand.edges_on(a)), extent)
+            for a, extent in enumerate(self._indexing.shape)
+        ]
+
+    def _bounded(self, spans: Spans) -> Spans:
+        """Cut the slots further, since a small chunk of indices may read a vast one of rows."""
+        longest = [max(1, *map(len, along)) for along in spans]
+        row_bytes = self._x.array.itemsize * math.prod(longest[a] for a in self._turn.rows)
+        room = parse_bytes(dask.config.get("array.chunk-size")) // max(1, row_bytes)
+        bounded = list(spans)
+        for a in reversed(self._turn.slots):
+            edges = (edge for span in spans[a] for edge in span[:: max(1, room)])
+            bounded[a] = spans_between(edges, self._indexing.shape[a])
+            room //= longest[a]
+        return bounded
+
+    def _local(self) -> "partial[HostArray]":
+        return partial(tasks.local, self._call, self._router)
+
+    def _indices_of(self, block: Block) -> tuple[Shape, Any]:
+        part = self._indices.under(block)
+        return _origin(part), self._indices.read(part)
+
+    def _route(self, graph: Graph, block: Block) -> tuple[TaskRef, list[int]]:
+        """Give the task that routes a block's indices, and the owners that they may reach."""
+        part = self._indices.under(block)
+        if part not in self._routes:
+            origin, indices = self._indices_of(block)
+            route = graph.step("route", self._router.route, indices, origin, shape_of(block))
+            owners = list(range(len(self._owners)))
+            if self._known is not None:
+                region: Region = (*(slice(span.start, span.stop) for span in part), ...)
+                owners = self._router.reached(self._known[region])
+            self._routes[part] = route, owners
+        return self._routes[part]
+
+    def _ranking(self, block: Block) -> tuple[int, Shape]:
+        slots = self._turn.slots
+        steps = contiguous_strides(tuple(self._indexing.shape[a] for a in slots), 1)
+        return sum(block[a].start * step for a, step in zip(slots, steps, strict=True)), steps
+
+
+def _origin(part: Iterable[range]) -> Shape:
+    return tuple(span.start for span in part)

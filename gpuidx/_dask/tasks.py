@@ -1,0 +1,93 @@
+"""What runs on the workers. No task writes to its inputs, so Dask may run any of them again."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpuidx
+from gpuidx._dask.routes import Route, Router, Turn, coordinates
+from gpuidx._types import HostArray, Shape
+
+
+def copy(part: HostArray) -> HostArray:
+    return gpuidx.strided_slice(part, [], [])
+
+
+def assign(part: HostArray, updates: HostArray) -> None:
+    gpuidx.replace_slice(part, updates, [], [], out=part)
+
+
+def rewrite(chunk: HostArray, write: Callable[..., object], *writes: list[Any]) -> HostArray:
+    result = copy(chunk)
+    for region, *arguments in writes:
+        write(result[region], *arguments)
+    return result
+
+
+def local(
+    call: Callable[..., HostArray],
+    router: Router,
+    x: HostArray,
+    origin: Shape,
+    indices: HostArray,
+    *updates: HostArray,
+) -> HostArray:
+    """Make the user's own call on one block. A scatter works in place."""
+    try:
+        return call(x, indices, *updates, **({"out": x} if updates else {}))
+    except IndexError:
+        raise router.error(indices, origin) from None
+
+
+def read(part: HostArray, turn: Turn, places: HostArray) -> HostArray:
+    return gpuidx.gather_nd(part.transpose(turn.x), places)
+
+
+def assemble(
+    shape: Shape, turn: Turn, fill: HostArray, route: Route, owners: list[int], *rows: HostArray
+) -> HostArray:
+    """Put the rows that each owner read back in the order of their indices."""
+    listed = np.empty((len(route.order), *(shape[a] for a in turn.rows)), fill.dtype)
+    gpuidx.scatter(listed, route.order[route.offsets[-1] :], fill, out=listed)
+    for owner, values in zip(owners, rows, strict=True):
+        gpuidx.scatter(listed, route.slots_of(owner), values, out=listed)
+    result = listed.reshape([shape[a] for a in turn.loop]).transpose(np.argsort(turn.loop))
+    return result if result.flags.c_contiguous else copy(result)
+
+
+class Parcel(NamedTuple):
+    """What one block of updates has for one owner."""
+
+    places: HostArray
+    rows: HostArray
+    ranks: HostArray | None  # in the whole loop, where blocks in turn are not in its order
+
+
+def send(
+    updates: HostArray,
+    shape: Shape,
+    turn: Turn,
+    route: Route,
+    owner: int,
+    ranking: tuple[int, Shape] | None,
+) -> Parcel:
+    """`ranking` is the rank of the block's first slot, and the step along each slot axis."""
+    slot_shape = tuple(shape[a] for a in turn.slots)
+    turned = updates[(None,) * (len(shape) - updates.ndim) + (...,)].transpose(turn.loop)
+    slots = coordinates(route.slots_of(owner), slot_shape)
+    # What is broadcast along a row stays so.
+    rows = np.broadcast_to(turned, slot_shape + turned.shape[turn.slot_rank :])
+    ranks = None if ranking is None else ranking[0] + slots @ np.array(ranking[1], np.int64)
+    return Parcel(route.places_of(owner), gpuidx.gather_nd(rows, slots), ranks)
+
+
+def fold(options: dict[str, Any], turn: Turn, part: HostArray, *parcels: Parcel) -> None:
+    """Apply all the updates of a part at once: a 16-bit float is rounded only at the end."""
+    places, rows, ranks = zip(*parcels, strict=True)
+    indices, updates = np.concatenate(places), np.concatenate(rows, dtype=rows[0].dtype)
+    if ranks[0] is not None:
+        order = np.argsort(np.concatenate(ranks), kind="stable")
+        indices, updates = gpuidx.gather(indices, order), gpuidx.gather(updates, order)
+    turned = part.transpose(turn.x)
+    gpuidx.scatter_nd(turned, indices, updates, **options, out=turned)
