@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bench import contest, cpu, gpu, host, scaling
+from bench import contest, cpu, dask, gpu, host, scaling
 from bench.contest import Contender
 from bench.workloads import WORKLOADS
 from gpuidx.conformance._calls import call
@@ -53,3 +53,9 @@ def test_the_hosts_cost(capsys):
 def test_scaling(capsys):
     scaling.main(["--small"])
     assert capsys.readouterr().out.count("\n| ") == 2 + len(scaling.JOBS)
+
+
+def test_dask(capsys):
+    assert dask.main(["--small"]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"| {name} |" in printed for name in dask.JOBS)

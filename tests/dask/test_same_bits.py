@@ -17,7 +17,8 @@ seeds = st.integers(0, 2**32)
 
 def is_supported(call):
     is_segment = call.function in ("group", "segment_reduce")
-    return not is_segment and "out" not in call.kwargs and is_array(call.args[0])
+    is_vast = any(array.size > 2**24 for array in call.arrays().values())  # Dask would copy it
+    return not (is_segment or is_vast) and "out" not in call.kwargs and is_array(call.args[0])
 
 
 def test_a_fifth_of_the_conformance_cases():
