@@ -19,7 +19,7 @@ from dask.utils import parse_bytes
 
 from gpuidx._dask import tasks
 from gpuidx._dask.blocks import Block, Graph, Operand, Spans, each_block, shape_of, spans_between
-from gpuidx._dask.routes import Route, Router, Turn
+from gpuidx._dask.routes import Router, Turn
 from gpuidx._layout import contiguous_strides
 from gpuidx._shapes import Indexing
 from gpuidx._types import HostArray, Region, Shape
@@ -50,24 +50,38 @@ class Planner:
 
     def gather(self, fill: HostArray) -> da.Array:
         spans = self._bounded(self._spans([self._x, self._indices]))
-        graph = self._graph([self._x, self._indices], spans, fill)
-        shares: dict[tuple[Any, int], TaskRef] = {}
-        for number, block in each_block(spans):
-            if len(self._owners) == 1:
+        graph = self._graph([self._x, self._indices], spans, fill, _chunk_bytes())
+        blocks = list(each_block(spans))
+        if len(self._owners) == 1:
+            for number, block in blocks:
                 part = self._x.read(self._x.under(block))
                 graph.chunk(number, self._local(), part, *self._indices_of(block))
-                continue
-            route, owners = self._route(graph, block)
-            rows = []
-            for owner in owners:
-                if (route.key, owner) not in shares:
-                    shares[route.key, owner] = graph.step("share", Route.places_of, route, owner)
-                part = self._x.read(self._x.under(block, self._owners[owner]))
-                share = shares[route.key, owner]
-                rows.append(graph.step("read", tasks.read, part, self._turn, share))
-            shape = shape_of(block)
-            graph.chunk(number, tasks.assemble, shape, self._turn, fill, route, owners, *rows)
+        else:
+            length = self._wave_length(spans)
+            for start in range(0, len(blocks), length):
+                self._gather_wave(graph, blocks[start : start + length], fill)
         return graph.result(spans)
+
+    def _gather_wave(self, graph: Graph, wave: list[tuple[Shape, Block]], fill: HostArray) -> None:
+        """An owner gets its shares of a whole wave together. Otherwise Dask finishes one block
+        before it routes the next, and spills all of `x` in between."""
+        reaching = defaultdict(list)
+        for _, block in wave:
+            route, owners = self._route(graph, block)
+            for owner in owners:
+                reaching[owner].append((block, route))
+        rows = {}
+        for owner, routed in reaching.items():
+            shares = graph.step("share", tasks.share, owner, *(route for _, route in routed))
+            for position, (block, _) in enumerate(routed):
+                part = self._x.read(self._x.under(block, self._owners[owner]))
+                arguments = part, self._turn, shares, position
+                rows[block, owner] = graph.step("read", tasks.read, *arguments)
+        for number, block in wave:
+            route, owners = self._route(graph, block)
+            read = (rows[block, owner] for owner in owners)
+            shape = shape_of(block)
+            graph.chunk(number, tasks.assemble, shape, self._turn, fill, route, owners, *read)
 
     def scatter(self, values: da.Array) -> da.Array:
         x, updates = self._x, Operand.broadcast(values, self._indexing.shape)
@@ -104,15 +118,19 @@ class Planner:
 
     def _bounded(self, spans: Spans) -> Spans:
         """Cut the slots further, since a small chunk of indices may read a vast one of rows."""
-        longest = [max(1, *map(len, along)) for along in spans]
-        row_bytes = self._x.array.itemsize * math.prod(longest[a] for a in self._turn.rows)
-        room = parse_bytes(dask.config.get("array.chunk-size")) // max(1, row_bytes)
+        room = _chunk_bytes() // max(1, self._x.array.itemsize * _largest(spans, self._turn.rows))
         bounded = list(spans)
         for a in reversed(self._turn.slots):
             edges = (edge for span in spans[a] for edge in span[:: max(1, room)])
             bounded[a] = spans_between(edges, self._indexing.shape[a])
-            room //= longest[a]
+            room //= _largest(spans, [a])
         return bounded
+
+    def _wave_length(self, spans: Spans) -> int:
+        """As many blocks as have a result no larger than `x`, and indices that fit a chunk."""
+        by_result = self._x.array.size // _largest(spans, self._turn.loop)
+        by_indices = _chunk_bytes() // (8 * _largest(spans, self._turn.slots))
+        return max(1, min(by_result, by_indices))
 
     def _local(self) -> "partial[HostArray]":
         return partial(tasks.local, self._call, self._router)
@@ -138,6 +156,14 @@ class Planner:
         slots = self._turn.slots
         steps = contiguous_strides(tuple(self._indexing.shape[a] for a in slots), 1)
         return sum(block[a].start * step for a, step in zip(slots, steps, strict=True)), steps
+
+
+def _chunk_bytes() -> int:
+    return parse_bytes(dask.config.get("array.chunk-size"))
+
+
+def _largest(spans: Spans, axes: Iterable[int]) -> int:
+    return math.prod(max(1, *map(len, spans[a])) for a in axes)
 
 
 def _origin(part: Iterable[range]) -> Shape:

@@ -40,8 +40,12 @@ def local(
         raise router.error(indices, origin) from None
 
 
-def read(part: HostArray, turn: Turn, places: HostArray) -> HostArray:
-    return gpuidx.gather_nd(part.transpose(turn.x), places)
+def share(owner: int, *routes: Route) -> list[HostArray]:
+    return [route.places_of(owner) for route in routes]
+
+
+def read(part: HostArray, turn: Turn, shares: list[HostArray], position: int) -> HostArray:
+    return gpuidx.gather_nd(part.transpose(turn.x), shares[position])
 
 
 def assemble(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from dask.callbacks import Callback
+from dask.optimization import cull
 from dask.sizeof import sizeof
 
 import gpuidx
@@ -138,9 +139,9 @@ def test_what_is_sent_follows_the_indices_and_not_the_chunks(chunks):
         assert updates.nbytes <= sent <= updates.nbytes + indices.nbytes
 
 
-def test_the_graph_has_a_task_or_two_for_each_pair_of_chunks():
+def test_the_graph_has_about_one_task_for_each_pair_of_chunks():
     x, indices = da.zeros((10**9, 64), chunks=(10**6, -1)), da.zeros(10**6, dtype=int, chunks=10**5)
-    assert len(gpuidx.gather(x, indices).dask) < 2.2 * 1000 * 10
+    assert len(gpuidx.gather(x, indices).dask) < 1.3 * 1000 * 10
     assert len(gpuidx.scatter(x, indices, 1.0, reduction="add").dask) < 1.3 * 1000 * 10
 
 
@@ -148,3 +149,12 @@ def test_a_gather_keeps_its_chunks_to_the_configured_size():
     with dask.config.set({"array.chunk-size": "1MiB"}):
         lazy = gpuidx.gather(da.zeros((100, 1024), chunks=(10, -1)), np.zeros(1000, int))
     assert lazy.chunksize == (128, 1024)
+
+
+def test_a_chunk_of_x_is_read_only_once_every_chunk_of_indices_is_routed():
+    x, indices = da.zeros((100, 4), chunks=(10, -1)), da.zeros(40, dtype=int, chunks=10)
+    graph = dict(gpuidx.gather(x, indices).dask)
+    reads = [key for key in graph if "-read-" in key[0]]
+    assert len(reads) == 40
+    for read in reads:
+        assert sum(key[0] == indices.name for key in cull(graph, [read])[0]) == 4

@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -21,7 +22,8 @@ UPDATES = (RANDOM.standard_normal((3000, 6)) * 10.0 ** RANDOM.integers(-3, 4, (3
 @pytest.fixture(scope="module")
 def client():
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
-    with LocalCluster(n_workers=3, **options) as cluster, Client(cluster) as client:
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "5s"})  # of a lost worker
+    with impatient, LocalCluster(n_workers=3, **options) as cluster, Client(cluster) as client:
         yield client
 
 
