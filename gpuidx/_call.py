@@ -89,9 +89,7 @@ class Call:
     def integers(self, name: str, value: Any) -> View:
         view = self.array(name, value)
         if view is None:
-            host = _scalars.integers(name, value)
-            check_rank(name, host.shape)
-            return self.backend.from_host(host)
+            return self.backend.from_host(_scalars.integers(name, value))
         if view.dtype.kind not in "iu":
             require_integers(name, view)
         return view
@@ -125,7 +123,7 @@ class Call:
     def writable(self, value: Any, dtype: DType, shape: Shape, view: View | None = None) -> View:
         if view is None:
             view = self.array("out", value)
-        if view is None:
+        if view is None or isinstance(value, np.generic):
             raise TypeError(f"out must be an array, not {type(value).__name__}")
         self._writer = self.library if value is self._lead else library_of(value) or self.library
         self._writer.check_writable(value, view)

@@ -4,9 +4,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from gpuidx._scalars import show
 from gpuidx._shapes import Indexing, along_axis
 from gpuidx._types import HostArray, Shape
+from gpuidx._wording import show, valid_indices
 
 
 def bad_index(
@@ -31,9 +31,10 @@ def bad_index(
     position = [sum(pair) for pair in zip_longest(position, origin, fillvalue=0)]
     size = sizes[c]
     place = f"axis {indexing.indexed[c]} of {axis_of} has size" if axis_of else "size is"
-    valid = f"valid indices are {-size} to {size - 1}" if size else "no index is valid"
     value = show(int(components[(*slot, c)]))
-    return IndexError(f"indices{position or ''} is {value}, but {place} {size}: {valid}")
+    return IndexError(
+        f"indices{position or ''} is {value}, but {place} {size}: {valid_indices(size)}"
+    )
 
 
 def bad_segments(

@@ -166,9 +166,7 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
     with Call("take") as call:
         source = call.lead("x", x)
         index = call.integers("indices", indices)
-        if axis is None and len(source.shape) != 1:
-            raise ValueError(f"axis may be None only if x is 1-D; x has shape {source.shape}")
-        along = 0 if axis is None else integer("axis", axis)
+        along = _shapes.only_axis(source.shape) if axis is None else integer("axis", axis)
         indexing = _shapes.along_axis(source.shape, index.shape, along, 0)
         return _run(call, indexing, source, index, indices, "raise", 0, None)
 

@@ -1,12 +1,15 @@
 """Python scalars and lists, converted once on the host so that every device gets the same bits."""
 
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
 from gpuidx._dtypes import name_of, native, same_type, standing_in
+from gpuidx._shapes import check_rank
 from gpuidx._types import DType, HostArray
+from gpuidx._wording import show
 
 LISTS = (list, tuple, range)
 
@@ -35,6 +38,8 @@ def values(name: str, value: Any, dtype: DType) -> HostArray:
     """Convert a scalar, or nested lists of them, to `dtype`."""
     if not isinstance(value, LISTS) or (dtype.names and isinstance(value, tuple)):
         return scalar(name, value, dtype)
+    if dtype.names:
+        return _records(name, value, dtype)
     items = _nested(name, value)
     converted = np.zeros(items.shape, dtype)
     for position, item in np.ndenumerate(items):
@@ -51,9 +56,32 @@ def scalar(name: str, value: Any, dtype: DType) -> HostArray:
         result[()] = value
     elif dtype.kind in "biufc" or _is_extension(dtype) or standing_in(dtype):
         result[...] = _convert_number(name, _number(name, value, dtype), native(dtype))
+    elif dtype.names:
+        _assign_fields(name, value, result)
     else:
         _assign_other(name, value, result)
     return result
+
+
+def _records(name: str, listed: Any, dtype: DType) -> HostArray:
+    """As in NumPy, a tuple is one record and not an axis."""
+    parts = [values(name, item, dtype) for item in listed]
+    if len({part.shape for part in parts}) > 1:
+        raise _ragged(name)
+    converted = np.zeros((len(parts), *(parts[0].shape if parts else ())), dtype)
+    for position, part in enumerate(parts):
+        converted[position] = part
+    return converted
+
+
+def _assign_fields(name: str, value: Any, result: HostArray) -> None:
+    fields = result.dtype.names or ()
+    items: Any = value if isinstance(value, tuple | np.void) else (value,) * len(fields)
+    if len(items) != len(fields):
+        raise _does_not_fit(name, value, result.dtype)
+    for field, item in zip(fields, items, strict=True):
+        given = item.tolist() if isinstance(item, np.ndarray) else item
+        result[field] = values(name, given, result.dtype[field].base)
 
 
 def _nested(name: str, value: Any) -> HostArray:
@@ -61,9 +89,15 @@ def _nested(name: str, value: Any) -> HostArray:
         items = np.array(value, dtype=object)
     except ValueError:
         items = None
+    if items is not None:
+        check_rank(name, items.shape)
     if items is None or any(issubclass(kind, (*LISTS, np.ndarray)) for kind in _kinds(items)):
-        raise ValueError(f"{name} is ragged: its nested lists must have equal lengths")
+        raise _ragged(name)
     return items
+
+
+def _ragged(name: str) -> ValueError:
+    return ValueError(f"{name} is ragged: its nested lists must have equal lengths")
 
 
 def _kinds(items: HostArray) -> set[type]:
@@ -119,7 +153,9 @@ def _to_float(name: str, value: Any, dtype: DType) -> HostArray:
             raise TypeError(f"{name} cannot be a scalar for x of dtype {foreign.name}")
         return np.frombuffer(foreign.encode(float(value)), dtype).reshape(())
     if dtype.isbuiltin == 2 or not isinstance(value, (int, complex, np.generic)):
-        value = float(value)
+        exact, value = value, float(value)
+        if math.isinf(value) and value != exact:
+            raise OverflowError
     with np.errstate(all="ignore"):
         result = np.array(value).astype(dtype) if _is_numpy(value) else np.array(value, dtype)
         for given, held in (value.real, result.real), (value.imag, result.imag):
@@ -134,7 +170,7 @@ def _is_numpy(value: object) -> bool:
 
 
 def _assign_other(name: str, value: Any, result: HostArray) -> None:
-    """Convert to a string, date or record."""
+    """Convert to a string, a date or raw bytes."""
     dtype = result.dtype
     text_types = {"U": str, "T": str, "S": bytes}.get(dtype.kind)
     try:
@@ -147,16 +183,19 @@ def _assign_other(name: str, value: Any, result: HostArray) -> None:
         ) from None
     except (ValueError, OverflowError):
         raise _does_not_fit(name, value, dtype) from None
-    if dtype.kind in "US" and result != value:
+    if _was_changed(value, result):
         raise _does_not_fit(name, value, dtype)
+
+
+def _was_changed(value: Any, result: HostArray) -> bool:
+    kind = result.dtype.kind
+    if kind in "Mm" and np.asarray(value).dtype.kind not in "biu":  # a count has no unit
+        given = result.dtype.type(value)
+        return not np.isnat(given) and bool(result.astype(given.dtype) != given)
+    if kind == "V":
+        return memoryview(value).nbytes > result.itemsize
+    return kind in "US" and bool(result != value)
 
 
 def _does_not_fit(name: str, value: object, dtype: DType) -> ValueError:
     return ValueError(f"{name} is {show(value)}, which x's dtype {name_of(dtype)} cannot hold")
-
-
-def show(value: object) -> str:
-    """Write a value for a message. Python refuses to print an int of thousands of digits."""
-    if isinstance(value, int) and value.bit_length() > 256:
-        return f"an integer of {value.bit_length()} bits"
-    return str(value) if isinstance(value, numbers.Number) else repr(value)

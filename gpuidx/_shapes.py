@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from gpuidx._scalars import show
 from gpuidx._types import WHOLE, Region, Shape
+from gpuidx._wording import show
 
 MAX_RANK = 16
 MAX_SCATTER_INDICES = 2**31 - 1
@@ -58,6 +58,12 @@ def check_index_count(indexing: Indexing, index_shape: Shape) -> int:
 def check_group_size(size: int) -> None:
     if _exceeds(0, size) or _exceeds(size, MAX_GROUPS):
         raise ValueError(f"size must be from 0 to {MAX_GROUPS}; got {show(size)}")
+
+
+def only_axis(shape: Shape) -> int:
+    if len(shape) != 1:
+        raise ValueError(f"axis may be None only if x is 1-D; x has shape {shape}")
+    return 0
 
 
 def normalize_axis(axis: int, shape: Shape, name: str = "axis") -> int:

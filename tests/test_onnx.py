@@ -202,3 +202,12 @@ def test_devices(emulated):
         Backend.supports_device(name) for name in ("CPU", "CUDA", "CUDA:1", "CUDA:2", "TPU")
     ]
     assert supported == [True, True, True, False, False]
+
+
+def test_sizes_named_with_a_question_mark_are_not_tied():
+    inputs = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.INT64, ["?"]) for name in ("x", "i")
+    ]
+    node, output = helper.make_node("Gather", ["x", "i"], ["y"]), onnx.ValueInfoProto(name="y")
+    model = helper.make_model(helper.make_graph([node], "g", inputs, [output]))
+    assert_same_bits(Backend.run_model(model, [np.arange(5), np.array([3])]).y, np.array([3]))

@@ -15,6 +15,7 @@ from gpuidx._dask.blocks import Block, shape_of
 from gpuidx._dask.indexing import Planner
 from gpuidx._deferral import Deferring
 from gpuidx._dispatch import library_of, register
+from gpuidx._layout import without_repeats
 from gpuidx._libraries import CPU, Library
 from gpuidx._libraries.numpy import NUMPY, NUMPY_RELATIVES
 from gpuidx._shapes import Indexing
@@ -38,7 +39,12 @@ class Lazy:
         return Lazy(shape_of(picks), self.dtype, part_of=(self, picks))
 
     def chunked(self) -> da.Array:
-        return self.array if isinstance(self.array, da.Array) else da.from_array(self.array, -1)
+        if isinstance(self.array, da.Array):
+            return self.array
+        # Dask copies what it is given, and hashes ["a-b", "c"] and ["a", "b-c"] alike.
+        distinct = self.array[without_repeats(self.array.strides)]
+        held = da.from_array(distinct, -1, name=False if self.dtype.hasobject else None)
+        return da.broadcast_to(held, self.shape)
 
 
 class Graphs(Library):

@@ -63,8 +63,12 @@ class Operand:
         located = list(map(_within_chunk, self.edges, part))
         return tuple(number for number, _ in located), (*(cut for _, cut in located), ...)
 
-    def chunk(self, number: Shape) -> TaskRef:
-        return TaskRef((self.array.name, *number))
+    def key(self, number: Shape) -> tuple[Any, ...]:
+        return self.array.name, *number
+
+    def chunk(self, number: Shape) -> TaskRef | Task:
+        chunk = TaskRef(self.key(number))
+        return chunk if number else Task(None, tasks.boxed, chunk, self.array.dtype)
 
     def read(self, part: Block) -> Task:
         number, region = self.locate(part)
@@ -112,7 +116,7 @@ class Graph:
             if number in by_chunk:
                 self.chunk(number, tasks.rewrite, x.chunk(number), write, *by_chunk[number])
             else:
-                self._tasks[self._name, *number] = Alias((self._name, *number), x.chunk(number))
+                self._tasks[self._name, *number] = Alias((self._name, *number), x.key(number))
         return self._array(x.array.chunks)
 
     def _array(self, chunks: Sequence[Shape]) -> da.Array:

@@ -96,19 +96,24 @@ class Planner:
             )
             return graph.rewritten(x, self._local(), writes)
         is_interleaved = any(len(spans[a]) > 1 for a in listed[1:])
+        is_one_row = all(updates.axes[a] is None for a in self._turn.slots)
         parcels = defaultdict(list)
         for _, block in each_block(spans):
             route, owners = self._route(graph, block)
-            given = (updates.read(updates.under(block)), shape_of(block), self._turn, route)
+            part = updates.read(updates.under(block))
+            given = part, is_one_row, shape_of(block), self._turn, route
             ranking = self._ranking(block) if is_interleaved else None
             for owner in owners:
                 parcel = graph.step("send", tasks.send, *given, owner, ranking)
                 parcels[x.under(block, self._owners[owner])].append(parcel)
         options = {name: self._call.keywords[name] for name in ("reduction", "include_self")}
-        return graph.rewritten(x, partial(tasks.fold, options, self._turn), parcels.items())
+        return graph.rewritten(
+            x, partial(tasks.fold, options, self._turn, is_one_row), parcels.items()
+        )
 
     def _graph(self, operands: list[Operand], *identity: Any) -> Graph:
-        return Graph(self._router.function, operands, self._call.keywords, *identity)
+        is_pruned = self._known is not None
+        return Graph(self._router.function, operands, self._call.keywords, is_pruned, *identity)
 
     def _spans(self, operands: list[Operand]) -> Spans:
         return [

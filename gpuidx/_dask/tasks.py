@@ -7,7 +7,16 @@ import numpy as np
 
 import gpuidx
 from gpuidx._dask.routes import Route, Router, Turn, coordinates
-from gpuidx._types import HostArray, Shape
+from gpuidx._types import DType, HostArray, Shape
+
+
+def boxed(scalar: Any, dtype: DType) -> HostArray:
+    """The chunk of a 0-d Dask array may be a bare string or object."""
+    if isinstance(scalar, np.ndarray):
+        return scalar
+    box = np.zeros((), dtype)
+    box[()] = scalar
+    return box
 
 
 def copy(part: HostArray) -> HostArray:
@@ -70,6 +79,7 @@ class Parcel(NamedTuple):
 
 def send(
     updates: HostArray,
+    is_one_row: bool,
     shape: Shape,
     turn: Turn,
     route: Route,
@@ -80,17 +90,24 @@ def send(
     slot_shape = tuple(shape[a] for a in turn.slots)
     turned = updates[(None,) * (len(shape) - updates.ndim) + (...,)].transpose(turn.loop)
     slots = coordinates(route.slots_of(owner), slot_shape)
-    # What is broadcast along a row stays so.
-    rows = np.broadcast_to(turned, slot_shape + turned.shape[turn.slot_rank :])
+    # What is broadcast along a row stays so, and a row that serves every slot is sent once.
+    row_shape = turned.shape[turn.slot_rank :]
+    if is_one_row:
+        rows = turned.reshape(1, *row_shape)
+    else:
+        rows = gpuidx.gather_nd(np.broadcast_to(turned, slot_shape + row_shape), slots)
     ranks = None if ranking is None else ranking[0] + slots @ np.array(ranking[1], np.int64)
-    return Parcel(route.places_of(owner), gpuidx.gather_nd(rows, slots), ranks)
+    return Parcel(route.places_of(owner), rows, ranks)
 
 
-def fold(options: dict[str, Any], turn: Turn, part: HostArray, *parcels: Parcel) -> None:
+def fold(
+    options: dict[str, Any], turn: Turn, is_one_row: bool, part: HostArray, *parcels: Parcel
+) -> None:
     """Apply all the updates of a part at once: a 16-bit float is rounded only at the end."""
     places, rows, ranks = zip(*parcels, strict=True)
-    indices, updates = np.concatenate(places), np.concatenate(rows, dtype=rows[0].dtype)
-    if ranks[0] is not None:
+    indices = np.concatenate(places)
+    updates = rows[0] if is_one_row else np.concatenate(rows, dtype=rows[0].dtype)
+    if ranks[0] is not None and not is_one_row:
         order = np.argsort(np.concatenate(ranks), kind="stable")
         indices, updates = gpuidx.gather(indices, order), gpuidx.gather(updates, order)
     turned = part.transpose(turn.x)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuidx._types import WHOLE, Region, Shape
+from gpuidx._wording import valid_indices
 from gpuidx.graph._sizes import Extent, combine, evaluate, show_slice
 
 
@@ -73,5 +74,6 @@ def show(cuts: Cuts) -> str:
 def _check(picks: range, size: int, axis: int) -> None:
     if not (-size <= picks[0] < size and -size <= picks[-1] < size):
         index = next(index for index in picks if not -size <= index < size)
-        valid = f"valid indices are {-size} to {size - 1}" if size else "no index is valid"
-        raise IndexError(f"an index is {index}, but axis {axis} of x has size {size}: {valid}")
+        raise IndexError(
+            f"an index is {index}, but axis {axis} of x has size {size}: {valid_indices(size)}"
+        )

@@ -98,13 +98,9 @@ def _array(array: Any) -> str:
 
 def _objects(array: HostArray) -> str:
     items = array.reshape(-1).tolist()
-    if array.dtype.kind not in "OT" or not {*map(type, items)} <= {
-        str,
-        bytes,
-        int,
-        bool,
-        type(None),
-    }:
+    if array.dtype not in (np.dtype("O"), np.dtype("T")):
+        raise TypeError(f"to_python: a constant of dtype {array.dtype} cannot be exported")
+    if not {*map(type, items)} <= {str, bytes, int, bool, type(None)}:
         raise TypeError("to_python: a constant holds objects other than text, integers and None")
     return f"np.array({items!a}, {array.dtype.kind!a}).reshape({array.shape})"
 

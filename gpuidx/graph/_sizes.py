@@ -3,10 +3,14 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 # A whole number or a `Size`. The shape rules take either.
 Extent = Any
+
+# Each slice like x[: len(x) - 1] doubles the terms of a size, and the time to work it out.
+_MOST_TERMS = 10_000
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "+": operator.add,
@@ -23,6 +27,17 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
 class Size:
     operation: str  # "name", or one of _FUNCTIONS
     operands: tuple[Any, ...]
+
+    @cached_property
+    def terms(self) -> int:
+        return 1 + sum(each.terms for each in self.operands if isinstance(each, Size))
+
+    def __post_init__(self) -> None:
+        if self.terms > _MOST_TERMS:
+            raise ValueError(
+                f"a size has grown past {_MOST_TERMS} terms; slice from the end, as in x[:-1], "
+                "or give the Spec a whole number"
+            )
 
     def __add__(self, other: Extent) -> Extent:
         return combine("+", self, other)

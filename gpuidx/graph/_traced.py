@@ -44,6 +44,11 @@ class TracedSize:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def _refuse_operator(self, *_: Any) -> NoReturn:
+        raise TypeError(f"the size {self} takes only +, -, * and // by a whole number")
+
+    __mod__ = __rmod__ = __pow__ = __truediv__ = __rtruediv__ = __rfloordiv__ = _refuse_operator
+
     def combined(self, operation: str, *operands: Any) -> Any:
         extents = (self.tracer.extent("what a named size is combined with", o) for o in operands)
         return self.tracer.shown(combine(operation, *extents))
@@ -119,6 +124,7 @@ class Traced:
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_operator
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _refuse_operator
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __matmul__ = __neg__ = _refuse_operator
+    __pow__ = __abs__ = __invert__ = __and__ = __or__ = __xor__ = _refuse_operator
     __hash__ = object.__hash__
 
 

@@ -14,6 +14,7 @@ from gpuidx._dtypes import check_weight_dtype, dtype_of, fold_of, name_of, nativ
 from gpuidx._libraries import CPU
 from gpuidx._scatter import writing_of
 from gpuidx._segments import Groups
+from gpuidx._shapes import only_axis
 from gpuidx._types import MODES, REDUCTIONS, DType, HostArray
 from gpuidx.graph import _cuts, _keys
 from gpuidx.graph._nodes import Node, Value, node_of
@@ -110,12 +111,8 @@ class Tracer:
     def _indexing(self, op: str, x: Value, given: Arguments) -> Value:
         operands = [x, self._integers("indices", given["indices"])]
         if op == "take":
-            if given["axis"] is None and len(x.shape) != 1:
-                raise ValueError(f"axis may be None only if x is 1-D; x has shape {x.shape}")
-            op, given = (
-                "gather",
-                {"axis": 0 if given["axis"] is None else given["axis"], "batch_dims": 0},
-            )
+            axis = only_axis(x.shape) if given["axis"] is None else given["axis"]
+            op, given = "gather", {"axis": axis, "batch_dims": 0}
         options: Arguments = {n: _known(n, given[n]) for n in ("axis", "batch_dims") if n in given}
         if op.startswith("scatter"):
             options["writing"] = writing_of(x.dtype, given["reduction"], given["include_self"])

@@ -48,6 +48,8 @@ class Backend(base.Backend):  # type: ignore[misc]
     ) -> tuple[Any, ...]:
         names = [name for name in node.input if name]
         feeds = dict(inputs) if isinstance(inputs, Mapping) else _by_name(names, inputs)
+        if strays := [name for name, array in feeds.items() if not hasattr(array, "dtype")]:
+            raise TypeError(f"{strays[0]} must be an array, not {type(feeds[strays[0]]).__name__}")
         described = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
             for name, array in feeds.items()
@@ -187,7 +189,7 @@ def _by_name(names: list[str], inputs: Any) -> dict[str, Any]:
 def _check_input(name: str, array: Any, dtype: Any, shape: Any) -> None:
     found = getattr(array, "dtype", type(array).__name__)
     if not (isinstance(found, np.dtype) and same_type(found, dtype)):
-        raise TypeError(f"{name} must be an array of dtype {dtype}, not {found}")
+        raise TypeError(f"{name} must be a NumPy or CuPy array of dtype {dtype}, not {found}")
     if shape is not None and (
         len(shape) != array.ndim
         or any(type(w) is int and w != n for w, n in zip(shape, array.shape, strict=True))

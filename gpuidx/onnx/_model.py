@@ -105,14 +105,16 @@ def _dense(sparse: Any) -> HostArray:
 
 
 def _input(info: Any) -> Input:
-    if not info.type.HasField("tensor_type"):
-        raise TypeError(f"the input {info.name!r} is not a tensor")
+    if not info.type.tensor_type.elem_type:
+        raise TypeError(f"the input {info.name!r} is not a tensor of a known type")
     tensor = info.type.tensor_type
     shape = tuple(
-        # A size with no name is tied to no other.
+        # A size with no name, or named "?", is tied to no other.
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else dim.dim_param or f"{info.name}.shape[{axis}]"
+        else dim.dim_param
+        if dim.dim_param not in ("", "?")
+        else f"{info.name}.shape[{axis}]"
         for axis, dim in enumerate(tensor.shape.dim)
     )
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)

@@ -11,7 +11,7 @@ from dask.sizeof import sizeof
 
 import gpuidx
 from tests.dask.helpers import computed
-from tests.helpers import assert_same_bits
+from tests.helpers import assert_same_bits, peak_bytes
 
 X = da.from_array(np.arange(24.0).reshape(8, 3), (3, 2))
 INDICES = da.from_array(np.array([7, 0, 7, 2]), 2)
@@ -158,3 +158,28 @@ def test_a_chunk_of_x_is_read_only_once_every_chunk_of_indices_is_routed():
     assert len(reads) == 40
     for read in reads:
         assert sum(key[0] == indices.name for key in cull(graph, [read])[0]) == 4
+
+
+def test_known_and_lazy_indices_share_no_task():
+    indices = np.array([7, 0])
+    known, lazy = (gpuidx.gather(X, given) for given in (indices, da.from_array(indices, -1)))
+    assert not any("gather" in key[0] for key in set(known.dask) & set(lazy.dask))
+
+
+def test_objects_that_dask_hashes_alike_and_bare_0d_chunks():
+    words = da.from_array(np.array(["x", "yy", "z"], object), 2)
+    given = ["a-b", "c"], ["a", "b-c"], words[1]
+    results = dask.compute(*(gpuidx.scatter(words, [0, 2], updates) for updates in given))
+    assert ["".join(result) for result in results] == ["a-byyc", "ayyb-c", "yyyyyy"]
+
+
+def test_broadcast_updates_are_not_expanded():
+    x, row = da.zeros((100, 1024), chunks=(50, -1)), np.ones(1024)
+    indices = np.arange(20_000) % 100
+
+    def add():
+        gpuidx.scatter(x, indices, np.broadcast_to(row, (20_000, 1024)))
+        added = gpuidx.scatter(x, indices, row, reduction="add")
+        assert_same_bits(computed(added), np.full(x.shape, 200.0))
+
+    assert peak_bytes(add) < len(indices) * row.nbytes / 3

@@ -266,3 +266,20 @@ def test_the_users_text_stays_data_in_exported_source(text, dtype):
     program, ids = graph.compile(function, Spec((text,), int), Spec((), int)), np.array([0, 1, 0])
     result, _ = exported(program)(ids, np.array(3))
     assert (result.dtype, result.tolist()) == (table.dtype, table.tolist())
+
+
+def test_a_size_that_doubles_with_each_slice_is_refused():
+    def shorten(x):
+        for _ in range(40):
+            x = x[: x.shape[0] - 1]
+        return x
+
+    with pytest.raises(ValueError, match="past 10000 terms"):
+        graph.compile(shorten, Spec(("n",), "float32"))
+
+
+def test_export_refuses_strings_whose_missing_value_it_would_lose():
+    words = np.array(["a", None], np.dtypes.StringDType(na_object=None))
+    program = graph.compile(lambda i: gpuidx.gather(words, i), Spec((1,), "int64"))
+    with pytest.raises(TypeError, match="cannot be exported"):
+        program.to_python()

@@ -1,0 +1,14 @@
+"""Pieces that several error messages share."""
+
+import numbers
+
+
+def show(value: object) -> str:
+    """Write a value for a message. Python refuses to print an int of thousands of digits."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an integer of {value.bit_length()} bits"
+    return str(value) if isinstance(value, numbers.Number) else repr(value)
+
+
+def valid_indices(size: int) -> str:
+    return f"valid indices are {-size} to {size - 1}" if size else "no index is valid"
