@@ -83,9 +83,10 @@ def lower(folder: Folder, states: HostArray, items: HostArray) -> None:
 def _bound(job: Job, shifts: int, folder: Folder | None) -> tuple[Program, list[int]]:
     """The indices shift the TARGET of a scatter, and the SOURCE of a gather."""
     indexing, indices, x, values, mode = job
+    is_cold = x.nbytes > settings.current.part_bytes and bool(indexing.indexed)
     program = _index_program(
         indexing, indices.shape, indices.strides, indices.dtype, x.strides, values.strides,
-        x.itemsize, mode, shifts, folder,
+        x.itemsize, mode, shifts, folder, is_cold,
     )  # fmt: skip
     sides = [x.ctypes.data, values.ctypes.data][:: 1 if shifts == TARGET else -1]
     first, step = indices.ctypes.data, indices.strides[-1] if indexing.tupled else 0
@@ -104,6 +105,7 @@ def _index_program(
     mode: Mode,
     shifts: int,
     folder: Folder | None,
+    is_cold: bool,
 ) -> Program:
     varying = strides_along(indexing.index_axes, index_shape, index_strides)
     components = [
@@ -113,7 +115,7 @@ def _index_program(
     own = strides_along(indexing.x_axes, indexing.x_shape, x_strides)
     target, source = (own, value_strides) if shifts == TARGET else (value_strides, own)
     action = programs.folding(folder) if folder else programs.moving(item_size)
-    return programs.program(indexing.shape, target, source, None, components, action)
+    return programs.program(indexing.shape, target, source, None, components, action, is_cold)
 
 
 def _convert(conversion: Callable[..., Any], source: HostArray, target: HostArray) -> None:

@@ -60,6 +60,7 @@ class Program(NamedTuple):
     width: int  # and their width in its units
     row_bytes: int
     elements: int  # the address of a loop that needs no lists, or 0
+    is_cold: bool  # whether the places are single numbers, and unlikely to be in the cache
 
     def run(
         self,
@@ -86,6 +87,7 @@ def program(
     weights: Shape | None,
     components: list[Component],
     action: Action,
+    is_cold: bool = False,
 ) -> Program:
     """`target`, `source` and `weights` are strides on the axes of the loop."""
     strides = target, source, weights or (0,) * len(shape), *(c.strides for c in components)
@@ -111,7 +113,7 @@ def program(
         if dtype in (np.int32, np.int64):
             element_loop = rows.element_stepper(step, state, lift, item, dtype, shifts_target)
     entries = np.array(table, np.int64).reshape(-1, 5)
-    return Program(nest, entries, row_loop, width, row_bytes, element_loop)
+    return Program(nest, entries, row_loop, width, row_bytes, element_loop, is_cold and width == 1)
 
 
 def _nest(axes: Axes) -> HostArray:

@@ -78,7 +78,6 @@ def stepper(
 
     def step_rows(targets: int, sources: int, weights: int, count: int, width: int) -> int:
         if width == 1:
-            # The processor runs far enough ahead by itself in a loop this short.
             for s in range(count):
                 target = _entry(targets, s)
                 term = lift(load(item_kind, _entry(sources, s), 0))
@@ -128,7 +127,13 @@ def element_stepper(
         index_stride: int,
         extent: int,
         place_stride: int,
+        is_cold: int,
     ) -> int:
+        if is_cold:
+            first, stride = (target, target_stride) if shifts_target else (source, source_stride)
+            for s in range(count):
+                place = np.int64(load(index_kind, indices + s * index_stride, 0))
+                prefetch(first + s * stride + place * place_stride)
         for s in range(count):
             prefetch(indices + (s + _ELEMENTS_AHEAD) * index_stride)
             if shifts_target:

@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpuidx._cpu.compiled import caching
-from gpuidx._cpu.compiled.intrinsics import call, copy_bytes
+from gpuidx._cpu.compiled.intrinsics import call, copy_bytes, prefetch
 
 # The columns of a nest: how far each address moves on each axis. Those of the indices follow.
 EXTENT, SLOT, TARGET, SOURCE, WEIGHT, FIRST_INDEX = range(6)
@@ -29,6 +29,7 @@ def _walk(
     width: int,
     row_bytes: int,
     elements: int,
+    is_cold: bool,
     starts: Any,
     is_strict: bool,
     fill: int,
@@ -38,7 +39,8 @@ def _walk(
 ) -> bool:
     """The last axis of `nest` is the slots', which the others step along in strips.
 
-    `elements`, if it is not 0, is tried on each strip before lists are made for `rows`.
+    `elements`, if it is not 0, is tried on each strip before lists are made for `rows`. Cold places
+    are all prefetched first, since a processor keeps far more prefetches than loads in flight.
     An ignored slot stops a strict walk, which then gives False. Otherwise its target is filled if
     there is a `fill`. Of `owners` walks side by side, each takes the targets that it owns.
     """
@@ -53,7 +55,7 @@ def _walk(
     is_direct = elements != 0 and owners == 1
     while True:
         count = min(LIST_LENGTH, slots[EXTENT] - at[SLOT])
-        done = _without_lists(elements, count, at, slots, components) if is_direct else 0
+        done = _without_lists(elements, is_cold, count, at, slots, components) if is_direct else 0
         if not (count := count - done):
             if _advance(nest, position, at):
                 continue
@@ -82,6 +84,8 @@ def _walk(
         held += count
         is_done = not _advance(nest, position, at)
         if held >= LIST_LENGTH or is_done or is_direct:
+            for s in range(held if is_cold else 0):
+                prefetch(lists[components[0, SHIFTS], s])
             call(rows, (targets, sources, weights, held, width))
             held = 0
         if is_done:
@@ -89,10 +93,12 @@ def _walk(
 
 
 @register_jitable(inline="always")
-def _without_lists(elements: int, count: int, at: Any, slots: Any, components: Any) -> int:
+def _without_lists(
+    elements: int, is_cold: bool, count: int, at: Any, slots: Any, components: Any
+) -> int:
     sides = at[TARGET], slots[TARGET], at[SOURCE], slots[SOURCE]
     indices = at[FIRST_INDEX], slots[FIRST_INDEX], components[0, SIZE], components[0, STEP]
-    return call(elements, (count, *sides, *indices))
+    return call(elements, (count, *sides, *indices, np.int64(is_cold)))
 
 
 @register_jitable
@@ -136,5 +142,5 @@ def _fill_row(row: int, size: int, fill: int, fill_size: int) -> None:
 
 
 walk = caching.for_python(
-    _walk, "b1(i8[:, ::1], i8[:, ::1], i8, i8, i8, i8, i8[::1], b1, i8, i8, i8, i8)"
+    _walk, "b1(i8[:, ::1], i8[:, ::1], i8, i8, i8, i8, b1, i8[::1], b1, i8, i8, i8, i8)"
 )
