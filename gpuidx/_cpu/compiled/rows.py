@@ -18,7 +18,7 @@ from gpuidx._types import DType
 IGNORED = -(2**62)
 
 _CACHE_LINE = 64
-_LINES_AHEAD = 64
+_LINES_AHEAD = 128
 _ELEMENTS_AHEAD = 256  # the processor's own prefetching stops at the end of each page
 
 
@@ -181,7 +181,7 @@ def _rows_ahead(row_bytes: int) -> int:
 @register_jitable
 def _prefetch_row(address: int, size: int) -> None:
     """The processor follows the rest of a long row by itself."""
-    line, end = address & -_CACHE_LINE, address + min(size, _LINES_AHEAD * _CACHE_LINE // 8)
+    line, end = address & -_CACHE_LINE, address + min(size, _LINES_AHEAD * _CACHE_LINE // 4)
     while line < end:
         prefetch(line)
         line += _CACHE_LINE
