@@ -73,7 +73,7 @@ def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
         return skip
 
     with stubbed(load):
-        return min(timeit.repeat(run, number=calls, repeat=9)) / calls, kernels
+        return min(timeit.repeat(run, number=calls, repeat=25)) / calls, kernels
 
 
 def compile_seconds(kernels: list[Any]) -> float:
@@ -89,19 +89,21 @@ def decode_step(table: Any, ids: Any, keys: Any, positions: Any) -> Any:
     return gpuidx.strided_slice(written, [0], [9], axes=[1])
 
 
-def one_gather(table: Any, ids: Any, keys: Any, positions: Any) -> Any:
+def one_gather(table: Any, ids: Any) -> Any:
     return gpuidx.gather(table, ids, mode="drop")
 
 
 def program_row(function: Callable[..., Any], put: Callable[[Any], Any], calls: int) -> list[str]:
     ids = np.zeros((4, 1), np.int64)
-    arrays = np.zeros((100, 16), np.float32), ids, np.zeros((4, 32, 16), np.float32), ids
+    arrays = [np.zeros((100, 16), np.float32), ids, np.zeros((4, 32, 16), np.float32), ids]
+    arrays = arrays[: function.__code__.co_argcount]
     program = graph.compile(function, *(graph.Spec(a.shape, a.dtype) for a in arrays))
-    runs = (partial(each, *map(put, arrays)) for each in (function, program))
-    return [f"{repeated_call(run, calls)[0] * 1e6:.1f}" for run in runs]
+    runs = [partial(each, *map(put, arrays)) for each in (function, program)]
+    turns = [[repeated_call(run, calls)[0] for run in runs] for _ in range(3)]
+    return [f"{seconds * 1e6:.1f}" for seconds in np.min(turns, axis=0)]
 
 
-def main(calls: int = 5000) -> None:
+def main(calls: int = 2000) -> None:
     rows = []
     with emulator.device():
         for name, run in workloads().items():
