@@ -34,7 +34,8 @@ def test_a_docstrings_example(name):
 def test_a_pages_examples_and_links(emulated, page):
     text = page.read_text()
     assert run_examples(text, page.name) == text.count(">>> ")
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+    prose = "".join(text.split("```")[::2])
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
