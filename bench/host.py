@@ -95,8 +95,8 @@ def one_gather(table: Any, ids: Any) -> Any:
 
 def program_row(function: Callable[..., Any], put: Callable[[Any], Any], calls: int) -> list[str]:
     ids = np.zeros((4, 1), np.int64)
-    arrays = [np.zeros((100, 16), np.float32), ids, np.zeros((4, 32, 16), np.float32), ids]
-    arrays = arrays[: function.__code__.co_argcount]
+    table, keys = np.zeros((100, 16), np.float32), np.zeros((4, 32, 16), np.float32)
+    arrays: list[Any] = [table, ids, keys, ids][: function.__code__.co_argcount]
     program = graph.compile(function, *(graph.Spec(a.shape, a.dtype) for a in arrays))
     runs = [partial(each, *map(put, arrays)) for each in (function, program)]
     turns = [[repeated_call(run, calls)[0] for run in runs] for _ in range(3)]
