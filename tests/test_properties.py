@@ -62,12 +62,14 @@ def geometries(draw):
 
 def check(device, data, build):
     """Lay the call's arrays out at random, maybe with an `out`, and run it under some tuning."""
-    seed = data.draw(seeds, "seed")
+    seed = data.draw(seeds, label="seed")
     names = [name for name in LAYOUTS if name != "swapped" or device.name == "cpu"]
-    layouts = data.draw(st.lists(st.sampled_from(names), min_size=4, max_size=4), "layouts")
-    out_layout = data.draw(st.sampled_from([name for name in names if name in WRITABLE]), "out's")
-    target = data.draw(st.sampled_from(["fresh", "out", "x", "overlap"]), "target")
-    victim, shift = data.draw(st.tuples(st.integers(0, 3), st.integers(0, 40)), "overlap")
+    layouts = data.draw(st.lists(st.sampled_from(names), min_size=4, max_size=4), label="layouts")
+    out_layout = data.draw(
+        st.sampled_from([name for name in names if name in WRITABLE]), label="out's"
+    )
+    target = data.draw(st.sampled_from(["fresh", "out", "x", "overlap"]), label="target")
+    victim, shift = data.draw(st.tuples(st.integers(0, 3), st.integers(0, 40)), label="overlap")
 
     def laid_out():
         random, remaining = Random(seed), iter(layouts)
@@ -84,8 +86,8 @@ def check(device, data, build):
             return _overlapping(made, out, victim, shift)
         return builders.with_options(made, out=WRITABLE[out_layout](out))
 
-    forcing = FORCING[data.draw(st.sampled_from(list(FORCING)), "tuning")]
-    path = data.draw(cpu_paths, "CPU") if device.name == "cpu" else {}
+    forcing = FORCING[data.draw(st.sampled_from(list(FORCING)), label="tuning")]
+    path = data.draw(cpu_paths, label="CPU") if device.name == "cpu" else {}
     with tuning.override(**forcing), settings.override(**path):
         assert_matches_reference(device, laid_out)
 
