@@ -4,7 +4,6 @@ import argparse
 
 import numpy as np
 import onnx
-from huggingface_hub import hf_hub_download
 from onnx.reference import ReferenceEvaluator
 
 import common
@@ -16,6 +15,7 @@ TEXT = "The same bits on every device, and on every run."
 
 def main() -> None:
     import onnxruntime
+    from huggingface_hub import hf_hub_download
 
     argparse.ArgumentParser(description=__doc__).parse_args()
     path = hf_hub_download(MODEL, "onnx/model.onnx")
