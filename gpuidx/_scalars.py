@@ -189,9 +189,11 @@ def _assign_other(name: str, value: Any, result: HostArray) -> None:
 
 def _was_changed(value: Any, result: HostArray) -> bool:
     kind = result.dtype.kind
+    if kind in "Mm" and np.isnat(result):
+        return isinstance(value, result.dtype.type) and not np.isnat(value)
     if kind in "Mm" and np.asarray(value).dtype.kind not in "biu":  # a count has no unit
         given = result.dtype.type(value)
-        return not np.isnat(given) and bool(result.astype(given.dtype) != given)
+        return bool(result.astype(given.dtype) != given)
     if kind == "V":
         return memoryview(value).nbytes > result.itemsize
     return kind in "US" and bool(result != value)
