@@ -14,7 +14,6 @@ from gpuidx._dtypes import check_weight_dtype, dtype_of, fold_of, name_of, nativ
 from gpuidx._libraries import CPU
 from gpuidx._scatter import writing_of
 from gpuidx._segments import Groups
-from gpuidx._shapes import only_axis
 from gpuidx._types import MODES, REDUCTIONS, DType, HostArray
 from gpuidx.graph import _cuts, _keys
 from gpuidx.graph._nodes import Node, Value, node_of
@@ -111,7 +110,7 @@ class Tracer:
     def _indexing(self, op: str, x: Value, given: Arguments) -> Value:
         operands = [x, self._integers("indices", given["indices"])]
         if op == "take":
-            axis = only_axis(x.shape) if given["axis"] is None else given["axis"]
+            axis = _shapes.only_axis(x.shape) if given["axis"] is None else given["axis"]
             op, given = "gather", {"axis": axis, "batch_dims": 0}
         options: Arguments = {n: _known(n, given[n]) for n in ("axis", "batch_dims") if n in given}
         if op.startswith("scatter"):

@@ -109,13 +109,14 @@ def _input(info: Any) -> Input:
         raise TypeError(f"the input {info.name!r} is not a tensor of a known type")
     tensor = info.type.tensor_type
     shape = tuple(
-        # A size with no name, or named "?", is tied to no other.
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else dim.dim_param
-        if dim.dim_param not in ("", "?")
-        else f"{info.name}.shape[{axis}]"
-        for axis, dim in enumerate(tensor.shape.dim)
+        _extent(dim, f"{info.name}.shape[{axis}]") for axis, dim in enumerate(tensor.shape.dim)
     )
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     return Input(dtype, shape if tensor.HasField("shape") else None)
+
+
+def _extent(dim: Any, own_name: str) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    # A size with no name, or named "?", is tied to no other.
+    return own_name if dim.dim_param in ("", "?") else dim.dim_param
