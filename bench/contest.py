@@ -36,7 +36,7 @@ class Contender:
     name: str
     idioms: Callable[[Call], Sequence[Run]]  # none if it has no such operation
     put: Callable[[HostArray], Any] = np.copy
-    fetch: Callable[[Any], HostArray] = np.asarray
+    fetch: Callable[[Any], Any] = np.asarray  # to where the right answer is: NumPy or CuPy
     clock: Clock = host_clock
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext
     is_checked: bool = True
@@ -83,6 +83,12 @@ def right_answer(call: Call) -> HostArray:
     return np.ascontiguousarray(wide.run(NumPyLike(np))[0](), call.args[0].dtype)
 
 
+def flattened(result: Any, fetch: Callable[[Any], Any]) -> Any:
+    """Give a copy of a result, or of each part of a tuple, as one flat NumPy or CuPy array."""
+    parts = result if isinstance(result, tuple) else (result,)
+    return np.concatenate([fetch(part).reshape(-1) for part in parts])
+
+
 def hold(
     call: Call, wanted: HostArray, contenders: Sequence[Contender], pace: Pace
 ) -> dict[str, Score]:
@@ -122,7 +128,7 @@ def _fastest(contender: Contender, idioms: Sequence[Run], pace: Pace) -> tuple[R
 
 
 def _check(contender: Contender, run: Run, wanted: HostArray, score: Score) -> None:
-    first, second = (np.array(contender.fetch(run()), order="C").reshape(-1) for _ in range(2))
+    first, second = (flattened(run(), contender.fetch) for _ in range(2))
     wanted = wanted.reshape(-1)
     if (first.dtype, first.size) != (wanted.dtype, wanted.size):
         raise WrongResultError(f"it gave {first.size} items of {first.dtype}")
@@ -132,10 +138,10 @@ def _check(contender: Contender, run: Run, wanted: HostArray, score: Score) -> N
         if not (score.same_bits_twice and score.same_bits_as_reference):
             raise WrongResultError("its bits are not the reference's")
     elif not score.same_bits_as_reference:
-        error = np.abs(first.astype(np.float32) - wanted).max() / np.abs(wanted).max()
+        error = float(np.abs(first.astype(np.float32) - wanted).max() / np.abs(wanted).max())
         if not error <= _PEER_TOLERANCE:
             raise WrongResultError(f"it is off by {error:.0%} of the largest value")
 
 
 def _same_bits(first: HostArray, second: HostArray) -> bool:
-    return np.array_equal(first.view(np.uint8), second.view(np.uint8))
+    return bool(np.array_equal(first.view(np.uint8), second.view(np.uint8)))

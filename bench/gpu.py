@@ -11,24 +11,25 @@ import signal
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
 import torch
 
+import gpuidx
 from bench import contest, report, sweep
 from bench.contest import Contender, Pace
 from bench.peers import Run
 from bench.peers.numpy_like import NumPyLike
 from bench.peers.torch import Torch, deterministic
 from gpuidx._cuda.discovery import NoGpuError, gpu_names
-from gpuidx._types import HostArray
 from gpuidx.conformance._calls import Call
 from gpuidx.conformance._devices import Cuda
 from tests import emulator
 
-PACE = Pace(rounds=7, turn_seconds=0.004, idle_seconds=0, most_seconds=0.3)
+PACE = Pace(rounds=7, turn_seconds=0.004, idle_seconds=0, most_seconds=0.1)
 DROP, RAISE = "gpuidx, drop", "gpuidx, raise"
 RATIOS: report.Ratios = {
     **{name: ([name], DROP) for name in ("torch", "torch, deterministic", "CuPy", "JAX", "copy")},
@@ -47,23 +48,32 @@ def event_clock(run: Run, calls: int) -> float:
     return cupy.cuda.get_elapsed_time(start, end) / 1000
 
 
-def ours(name: str, mode: str) -> Contender:
+def ours(name: str, mode: str, on_gpu: bool) -> Contender:
     def idioms(call: Call) -> list[Run]:
         return contest.our_idiom(call, **({} if "slice" in call.function else {"mode": mode}))
 
-    return Contender(name, idioms, cupy.asarray, cupy.asnumpy, event_clock)
+    fetch = cupy.asarray if on_gpu else cupy.asnumpy
+    return Contender(name, idioms, cupy.asarray, fetch, event_clock)
 
 
-def device_copy(call: Call, result: HostArray) -> Contender:
+def right_answer(call: Call, on_gpu: bool) -> Any:
+    """gpuidx's own on the CPU, which the conformance cases check. On a GPU, results are compared
+    there: fetching them all would take longer than timing them.
+    """
+    wanted = contest.flattened(call.map_arrays(np.copy).run(gpuidx), np.asarray)
+    return cupy.asarray(wanted) if on_gpu else wanted
+
+
+def device_copy(call: Call, result_bytes: int) -> Contender:
     """A copy that moves as many bytes as the call must."""
     x, *others = (array for name, array in call.arrays().items() if name != "out")
     moved = sum(array.nbytes for array in others)
     if "out" in call.kwargs:
         moved += others[-1].nbytes
     elif call.function == "segment_reduce":
-        moved += others[-1].size * x[0].nbytes + result.nbytes
+        moved += len(call.kwargs.get("indices", x)) * x[0].nbytes + result_bytes
     else:
-        moved += 2 * result.nbytes
+        moved += result_bytes + (x.nbytes if call.function == "group" else result_bytes)
 
     def idioms(_: Call) -> list[Run]:
         source, target = (cupy.empty(moved // 2, np.uint8) for _ in range(2))
@@ -75,16 +85,15 @@ def device_copy(call: Call, result: HostArray) -> Contender:
 
 def peers(on_gpu: bool) -> list[Contender]:
     xp, place = (cupy, "cuda") if on_gpu else (np, "cpu")
-    fetch: Any = cupy.asnumpy if on_gpu else np.asarray
     default_torch = Contender(
         "torch",
         lambda call: call.run(Torch()),
         lambda array: torch.from_numpy(array).to(place, copy=True),
-        lambda tensor: tensor.cpu().numpy(),
+        xp.from_dlpack,
         event_clock,
     )
     found = [
-        Contender("CuPy", lambda call: call.run(NumPyLike(xp)), xp.array, fetch, event_clock),
+        Contender("CuPy", lambda call: call.run(NumPyLike(xp)), xp.array, xp.asarray, event_clock),
         default_torch,
         replace(default_torch, name="torch, deterministic", setting=deterministic),
     ]
@@ -92,19 +101,21 @@ def peers(on_gpu: bool) -> list[Contender]:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         from bench.peers import jax
 
-        found += jax.contenders(place)
+        found += [replace(each, fetch=xp.from_dlpack) for each in jax.contenders(place)]
     return found
 
 
 def measure(options: argparse.Namespace) -> int:
-    pace = contest.QUICK if options.small else PACE
+    pace, on_gpu = contest.QUICK if options.small else PACE, not options.emulate
     if options.sweep:
-        return sweep.run(options, ours(DROP, "drop"), pace)
-    contenders = [ours(DROP, "drop"), ours(RAISE, "raise"), *peers(on_gpu=not options.emulate)]
+        return sweep.run(
+            options, ours(DROP, "drop", on_gpu), partial(right_answer, on_gpu=on_gpu), pace
+        )
+    contenders = [ours(DROP, "drop", on_gpu), ours(RAISE, "raise", on_gpu), *peers(on_gpu)]
 
     def hold(call: Call) -> report.Scores:
-        wanted = contest.right_answer(call)
-        return contest.hold(call, wanted, [*contenders, device_copy(call, wanted)], pace)
+        wanted = right_answer(call, on_gpu)
+        return contest.hold(call, wanted, [*contenders, device_copy(call, wanted.nbytes)], pace)
 
     return report.run(options, "gpu", Cuda(0).hardware(), hold, RATIOS)
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bench.contest import Score
+from bench.gpu_workloads import GPU_WORKLOADS
 from bench.tables import markdown
-from bench.workloads import Inputs, Workload, chosen
+from bench.workloads import WORKLOADS, Inputs, Workload, named
 from gpuidx.conformance._calls import Call
 
 Scores = dict[str, Score]
@@ -31,7 +32,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def calls(options: argparse.Namespace, on_gpu: bool) -> Iterator[tuple[Workload, Call]]:
-    if not (workloads := chosen(options.k)):
+    if not (workloads := named(options.k, WORKLOADS + GPU_WORKLOADS if on_gpu else WORKLOADS)):
         sys.exit(f"No workload is named {options.k!r}.")
     for number, workload in enumerate(workloads, 1):
         print(f"[{number}/{len(workloads)}] {workload.name}", file=sys.stderr)

@@ -14,7 +14,7 @@ import numpy as np
 
 import gpuidx
 from bench.tables import markdown
-from bench.workloads import Inputs, chosen
+from bench.workloads import WORKLOADS, Inputs, named
 from gpuidx._cpu import settings
 from gpuidx.conformance._calls import Call, call
 from gpuidx.conformance._machine import processor
@@ -30,7 +30,9 @@ def _in_place(reduction: str | None, dtype: str, make: Inputs) -> Call:
 
 _NAMES = "Embedding", "add, axis 1", "Flat add: 8M", "Row add: 500k", "add, float16", "crop", "Bags"
 JOBS: dict[str, Callable[[Inputs], Call]] = {
-    **{workload.name: workload.build for workload in (chosen(name)[0] for name in _NAMES)},
+    **{
+        workload.name: workload.build for workload in (named(name, WORKLOADS)[0] for name in _NAMES)
+    },
     "In place: 2,000 rows written": partial(_in_place, None, "float32"),
     "In place: their mean, float16": partial(_in_place, "mean", "float16"),
 }

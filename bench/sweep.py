@@ -2,14 +2,17 @@
 
 import argparse
 import dataclasses
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 from unittest import mock
 
 from bench import contest, report
 from bench.contest import Contender, Pace
 from bench.tables import markdown
-from gpuidx._cuda import runtime, tuning
+from gpuidx._cuda import tuning
 from gpuidx.conformance._calls import Call
+from gpuidx.conformance._rehearsal import launches_of
 
 # The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
 _MOST = {"narrow_offset_limit": 0, "few_longest": 1024, "flat_span": 2048, "digit_bits": 9}
@@ -24,23 +27,26 @@ def changes() -> list[tuple[str, int]]:
     ]
 
 
-def run(options: argparse.Namespace, default: Contender, pace: Pace) -> int:
+def run(
+    options: argparse.Namespace, default: Contender, answer: Callable[[Call], Any], pace: Pace
+) -> int:
+    """The table is kept up to date, in case the run is cut short."""
     variants = [_with_change(default, name, value) for name, value in changes()]
     rows, has_failed = [], False
+    options.output.mkdir(parents=True, exist_ok=True)
+    path = options.output / "sweep.md"
     for workload, call in report.calls(options, on_gpu=True):
-        on_device = call.map_arrays(default.put)
-        usual = _launches(default, on_device)
-        differing = [each for each in variants if _launches(each, on_device) != usual]
-        scores = contest.hold(call, contest.right_answer(call), [default, *differing], pace)
+        usual = _launches(default, call)
+        differing = [each for each in variants if _launches(each, call) != usual]
+        scores = contest.hold(call, answer(call), [default, *differing], pace)
         has_failed |= any(score.problem for score in scores.values())
         before = scores.pop(default.name).seconds
         for name, score in scores.items():
             gain = f"{before / score.seconds:.2f}" if before and score.seconds else score.problem
             rows.append([workload.name, name.removeprefix("gpuidx, "), gain])
-    table = markdown(["Workload", "A change that alters its launches", "Speed-up"], rows)
-    options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "sweep.md").write_text(f"{table}\n")
-    print(table)
+        table = markdown(["Workload", "A change that alters its launches", "Speed-up"], rows)
+        path.write_text(f"{table}\n")
+    print(path.read_text())
     return has_failed
 
 
@@ -52,8 +58,6 @@ def _with_change(default: Contender, name: str, value: int) -> Contender:
 
 
 def _launches(contender: Contender, call: Call) -> list[object]:
-    stubs = dict.fromkeys(["load", "launch"], mock.DEFAULT)
-    with contender.setting(), mock.patch.multiple(runtime.Queue, **stubs) as m:
-        contender.idioms(call)[0]()
-    launches = (each.args[0] for each in m["launch"].call_args_list)
-    return [(each.kernel, each.grid, each.shared_bytes, each.args) for each in launches]
+    with contender.setting():
+        launches = launches_of(call, 0)
+    return [(each.kernel, each.grid, each.block, each.shared_bytes, each.args) for each in launches]

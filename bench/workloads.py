@@ -1,4 +1,4 @@
-"""The calls that are timed. One list serves the CPU and the GPU."""
+"""The calls that are timed on both the CPU and the GPU."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -32,13 +32,26 @@ class Inputs:
     def indices(self, size: int, *shape: int, spread: str = "uniform") -> HostArray:
         if spread == "zipf":
             return (self._random.zipf(1.1, shape) - 1) % size
-        return self._random.integers(1 if spread == "hot" else size, size=shape)
+        indices = self._random.integers(1 if spread == "hot" else size, size=shape)
+        return indices * self._random.integers(2, size=shape) if spread == "half" else indices
+
+    def distinct_indices(self, size: int, count: int) -> HostArray:
+        return self._random.choice(size, count, replace=False)
+
+    def shares(self, count: int, spread: str) -> HostArray:
+        """How much of a whole each of some parts gets: "uneven", "power" or one with "half"."""
+        if spread == "power":
+            return 1 / self._random.permutation(np.arange(1, count + 1)) ** 0.75
+        shares = 0.5 + self._random.random(count)
+        if spread == "half":
+            shares[count // 3] = shares.sum()
+        return shares
 
 
 class Workload(NamedTuple):
     name: str
     # The means are over "main". "more" holds its neighbours, and "tiny" the cost of a call.
-    section: Literal["main", "more", "tiny"]
+    section: Literal["main", "more", "tiny", "gpu"]
     gpu_growth: int  # what takes its data to several times an H100's 50 MB of L2 cache
     build: Callable[[Inputs], Call]
 
@@ -93,7 +106,7 @@ def _pairs(make: Inputs) -> Call:
     return call("gather_nd", x, pairs)
 
 
-def _scatter(
+def scatter_rows(
     count: int,
     size: int,
     row: tuple[int, ...],
@@ -157,26 +170,29 @@ WORKLOADS = [Workload(*row) for row in (
     ("gather_nd: 256x256x64, 200k pairs", "main", 8, _pairs),
     ("scatter_elements: 4096x4096, axis 1", "main", 2, _scatter_elements(1, None)),
     ("scatter_elements add, axis 1", "main", 2, _scatter_elements(1, "add")),
-    ("Flat add: 8M into 100k", "main", 2, _scatter(8 * _M, 100_000, (), "add")),
-    ("Flat add, Zipf 1.1", "main", 2, _scatter(8 * _M, 100_000, (), "add", "zipf")),
-    ("Flat max", "main", 2, _scatter(8 * _M, 100_000, (), "max")),
-    ("Row add: 500k x 64 into 50k", "main", 2, _scatter(500_000, 50_000, (64,), "add")),
-    ("Row max", "main", 2, _scatter(500_000, 50_000, (64,), "max")),
-    ("Row add, float16", "main", 2, _scatter(500_000, 50_000, (64,), "add", dtype="float16")),
-    ("Row overwrite: 100k x 128 into 200k", "main", 1, _scatter(100_000, 200_000, (128,), None)),
+    ("Flat add: 8M into 100k", "main", 2, scatter_rows(8 * _M, 100_000, (), "add")),
+    ("Flat add, Zipf 1.1", "main", 2, scatter_rows(8 * _M, 100_000, (), "add", "zipf")),
+    ("Flat max", "main", 2, scatter_rows(8 * _M, 100_000, (), "max")),
+    ("Row add: 500k x 64 into 50k", "main", 2, scatter_rows(500_000, 50_000, (64,), "add")),
+    ("Row max", "main", 2, scatter_rows(500_000, 50_000, (64,), "max")),
+    ("Row add, float16", "main", 2,
+        scatter_rows(500_000, 50_000, (64,), "add", dtype="float16")),
+    ("Row overwrite: 100k x 128 into 200k", "main", 1,
+        scatter_rows(100_000, 200_000, (128,), None)),
     ("Slice: 64x3x512x512, ::2, ::2", "main", 2, _slice([2, 2])),
     ("Slice, crop to 448x448", "main", 1, _slice([1, 1], margin=1 / 16)),
     ("Slice, last axis reversed", "main", 1, _slice([1, -1])),
     ("replace_slice, ::2, ::2", "main", 1, _replace_slice),
     ("Bags: 1M x 64, 4096 bags of 40", "main", 8, _bags(_M, 64, 4096, 40)),
 
-    ("Row add, Zipf 1.1", "more", 2, _scatter(500_000, 50_000, (64,), "add", "zipf")),
-    ("Row add, one hot row", "more", 1, _scatter(500_000, 50_000, (64,), "add", "hot")),
-    ("Flat add: 1M on one hot key", "more", 1, _scatter(_M, 100_000, (), "add", "hot")),
-    ("Row add: 100k x 256 into 50k", "more", 2, _scatter(100_000, 50_000, (256,), "add")),
+    ("Row add, Zipf 1.1", "more", 2, scatter_rows(500_000, 50_000, (64,), "add", "zipf")),
+    ("Row add, one hot row", "more", 1, scatter_rows(500_000, 50_000, (64,), "add", "hot")),
+    ("Flat add: 1M on one hot key", "more", 1, scatter_rows(_M, 100_000, (), "add", "hot")),
+    ("Row add: 100k x 256 into 50k", "more", 2, scatter_rows(100_000, 50_000, (256,), "add")),
     ("Row add: 2M x 3 into 1M, float64", "more", 2,
-        _scatter(2 * _M, _M, (3,), "add", dtype="float64")),
-    ("Flat min: 8M into 1k, int32", "more", 2, _scatter(8 * _M, 1000, (), "min", dtype="int32")),
+        scatter_rows(2 * _M, _M, (3,), "add", dtype="float64")),
+    ("Flat min: 8M into 1k, int32", "more", 2,
+        scatter_rows(8 * _M, 1000, (), "min", dtype="int32")),
     ("scatter_elements add, axis 0", "more", 2, _scatter_elements(0, "add")),
     ("Narrow rows: 1M x 6, 2M ids", "more", 4, _rows(_M, (6,), 2 * _M)),
     ("Unaligned rows: 50k x 767, float16", "more", 4, _rows(50_000, (767,), 20_000, dtype="f2")),
@@ -191,5 +207,5 @@ WORKLOADS = [Workload(*row) for row in (
 # fmt: on
 
 
-def chosen(words: str) -> list[Workload]:
-    return [each for each in WORKLOADS if words.lower() in f"{each.name} {each.section}".lower()]
+def named(words: str, workloads: list[Workload]) -> list[Workload]:
+    return [each for each in workloads if words.lower() in f"{each.name} {each.section}".lower()]

@@ -7,16 +7,21 @@ import pytest
 
 from bench import contest, cpu, dask, gpu, host, scaling
 from bench.contest import Contender
+from bench.gpu_workloads import GPU_WORKLOADS
 from bench.workloads import WORKLOADS
 from gpuidx.conformance._calls import call
 
 
-@pytest.mark.parametrize(("module", "flag", "least"), [(cpu, "--small", 5), (gpu, "--emulate", 7)])
-def test_every_workload_runs_beside_every_peer(module, flag, least, tmp_path):
+@pytest.mark.parametrize(
+    ("module", "flag", "least", "listed"),
+    [(cpu, "--small", 5, WORKLOADS), (gpu, "--emulate", 7, WORKLOADS + GPU_WORKLOADS)],
+    ids=["cpu", "gpu"],
+)
+def test_every_workload_runs_beside_every_peer(module, flag, least, listed, tmp_path):
     assert module.main([flag, "--output", str(tmp_path)]) == 0
     (report,) = tmp_path.glob("*.json")
     workloads = json.loads(report.read_text())["workloads"]
-    assert list(workloads) == [workload.name for workload in WORKLOADS]
+    assert list(workloads) == [workload.name for workload in listed]
     for scores in workloads.values():
         assert len(scores) >= least
         assert all(score["seconds"] and not score["problem"] for score in scores.values())

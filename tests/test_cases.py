@@ -1,14 +1,14 @@
 """The shared suite: every conformance case, on every device."""
 
-from unittest import mock
-
 import pytest
 
 from gpuidx._cpu import settings
-from gpuidx._cuda import runtime, tuning
+from gpuidx._cuda import tuning
 from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import CASES
+from gpuidx.conformance._compiling import kernels_of
 from gpuidx.conformance._devices import Cpu, Cuda
+from gpuidx.conformance._rehearsal import launches_of
 from gpuidx.conformance._verdicts import expected, judge, stored_digests
 from tests.cuda.variants import VARIANTS
 from tests.helpers import CPU_PATHS
@@ -54,13 +54,15 @@ def test_errors_have_the_same_text_on_a_gpu(gpu):
 
 
 def test_the_cases_reach_every_kernel_variant_and_no_unlisted_one(emulated):
-    reached = set()
-
-    def note(queue, launch, bound=None):
-        reached.add(launch.kernel.name)
-
-    with mock.patch.multiple(runtime.Queue, load=note, launch=note):
-        for name in PORTABLE:
-            with tuning.override(**CASES[name].tuning):
-                observe(CASES[name].build(), Cuda(0).perform)
+    reached = {kernel.name for kernel in kernels_of(CASES.values(), 0)}
     assert reached == {name for names in VARIANTS.values() for name in names}
+
+
+@pytest.mark.parametrize("name", PORTABLE[::97])
+def test_a_rehearsal_lists_the_kernels_that_the_call_launches(emulated, name):
+    case = CASES[name]
+    with tuning.override(**case.tuning):
+        rehearsed = [launch.kernel.name for launch in launches_of(case.build(), 0)]
+        assert emulated.kernels == []
+        outcome = observe(case.build(), Cuda(0).perform)
+    assert outcome.error or rehearsed == emulated.kernels

@@ -40,6 +40,23 @@ runpy.run_module("gpuidx", run_name="__main__")"""
     assert "install gpuidx[cuda12] or gpuidx[cuda13]" in last
 
 
+@pytest.mark.parametrize(
+    ("cupy", "cause"),
+    [("None", "which is not installed"), ("Module(__version__='14.0.1')", "14.0.1 is too old")],
+)
+def test_for_a_tensor_the_extra_to_install_is_that_of_torchs_cuda(cupy, cause):
+    code = f"""
+import sys, torch, gpuidx
+from types import SimpleNamespace as Module
+class OnGpu(torch.Tensor):
+    is_cuda, get_device = True, lambda self: 0
+x, torch.version.cuda = torch.ones(2).as_subclass(OnGpu), "12.8"
+gpuidx._dispatch.library_of(x)
+sys.modules["cupy"] = {cupy}
+gpuidx.gather(x, 0)"""
+    assert run_python(code).splitlines()[-1].endswith(f"{cause}; install gpuidx[cuda12]")
+
+
 @pytest.fixture
 def no_arguments():
     with mock.patch.object(sys, "argv", ["gpuidx"]):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from bench.contest import Contender, host_clock
-from bench.peers import Run, region
+from bench.peers import Run, region, segment_of_each_row
 
 _UNCHECKED = "promise_in_bounds"
 
@@ -57,6 +57,8 @@ class Jax:
             return _compiled(partial(_written, reduction=reduction), x, indices, updates)
 
         def write(x: Any, positions: Any, token: Any) -> Any:
+            if "batch_dims" not in in_place:
+                return _written(x, positions, token)
             return _written(x, (jnp.arange(len(x)), slice(None), positions[:, 0]), token[:, :, 0])
 
         step, state = jax.jit(write, donate_argnums=0), [x.copy()]
@@ -83,6 +85,19 @@ class Jax:
     def replace_slice(self, x: Any, updates: Any, *bounds: Any, axes: list[int]) -> list[Run]:
         return _compiled(lambda x, u: _written(x, region(x.ndim, axes, *bounds), u), x, updates)
 
-    def segment_reduce(self, x: Any, offsets: Any, indices: Any) -> list[Run]:
-        bags = indices.reshape(len(offsets) - 1, -1)
-        return _compiled(lambda x, i: x.at[i].get(mode=_UNCHECKED).sum(1), x, bags)
+    def segment_reduce(
+        self, x: Any, offsets: Any, indices: Any = None, reduction: str = "add"
+    ) -> list[Run]:
+        if indices is not None:
+            bags = indices.reshape(len(offsets) - 1, -1)
+            return _compiled(lambda x, i: x.at[i].get(mode=_UNCHECKED).sum(1), x, bags)
+        fold = jax.ops.segment_sum if reduction == "add" else jax.ops.segment_max
+        fold = partial(fold, num_segments=len(offsets) - 1, indices_are_sorted=True)
+        return _compiled(fold, x, jax.device_put(segment_of_each_row(offsets), x.device))
+
+    def group(self, indices: Any, size: int) -> list[Run]:
+        def run(indices: Any) -> Any:
+            order = jnp.argsort(indices, stable=True)
+            return order, jnp.searchsorted(indices[order], jnp.arange(size + 1)).astype(order.dtype)
+
+        return _compiled(run, indices)

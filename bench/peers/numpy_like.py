@@ -1,8 +1,9 @@
 """NumPy's idioms, which are CuPy's too."""
 
+from functools import partial
 from typing import Any
 
-from bench.peers import Run, region
+from bench.peers import Run, region, segment_of_each_row
 
 
 class NumPyLike:
@@ -23,10 +24,15 @@ class NumPyLike:
     def scatter(
         self, x: Any, indices: Any, updates: Any, reduction: str | None = None, **in_place: Any
     ) -> list[Run]:
-        if not in_place:
-            return [lambda: self._written(x.copy(), indices, updates, reduction)]
-        key, token = (self._xp.arange(len(x)), slice(None), indices[:, 0]), updates[:, :, 0]
-        return [lambda: self._written(x, key, token)]
+        if "batch_dims" in in_place:
+            key, token = (self._xp.arange(len(x)), slice(None), indices[:, 0]), updates[:, :, 0]
+            return [lambda: self._written(x, key, token)]
+        if in_place:
+            return [lambda: self._written(x, indices, updates)]
+        idioms: list[Run] = [lambda: self._written(x.copy(), indices, updates, reduction)]
+        if isinstance(updates, int):
+            idioms.append(lambda: x + self._xp.bincount(indices, minlength=len(x)).astype(x.dtype))
+        return idioms
 
     def scatter_elements(
         self, x: Any, indices: Any, updates: Any, axis: int, reduction: str | None
@@ -43,9 +49,27 @@ class NumPyLike:
         key = region(x.ndim, axes, *bounds)
         return [lambda: self._written(x.copy(), key, updates)]
 
-    def segment_reduce(self, x: Any, offsets: Any, indices: Any) -> list[Run]:
-        bags = indices.reshape(len(offsets) - 1, -1)
-        return [lambda: x.take(bags, 0).sum(1)]
+    def segment_reduce(
+        self, x: Any, offsets: Any, indices: Any = None, reduction: str = "add"
+    ) -> list[Run]:
+        if indices is not None:
+            bags = indices.reshape(len(offsets) - 1, -1)
+            return [lambda: x.take(bags, 0).sum(1)]
+        segments, shape = (
+            self._xp.asarray(segment_of_each_row(offsets)),
+            x[: len(offsets) - 1].shape,
+        )
+        empty = partial(self._xp.full, shape, 0 if reduction == "add" else -self._xp.inf, x.dtype)
+        return [lambda: self._written(empty(), segments, x, reduction)]
+
+    def group(self, indices: Any, size: int) -> list[Run]:
+        places = self._xp.arange(size + 1)
+
+        def run() -> Any:
+            order = self._xp.argsort(indices, kind="stable")
+            return order, self._xp.searchsorted(indices[order], places)
+
+        return [run]
 
     def _written(self, x: Any, key: Any, updates: Any, reduction: str | None = None) -> Any:
         if reduction:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.peers import Run, region
+from bench.peers import Run, region, segment_of_each_row
 
 _REDUCE = {"add": "sum", "min": "amin", "max": "amax"}
 
@@ -60,6 +60,17 @@ def _elementwise(axis: int, indices: Any, updates: Any, reduction: str | None) -
     return lambda y: y.scatter_reduce_(axis, indices, updates, _REDUCE[reduction])
 
 
+def _with_a_scalar(x: Any, indices: Any, update: int, reduction: str | None) -> list[Run]:
+    """Counting into a copy, or overwriting in place."""
+    if reduction is None:
+        return [lambda: x.index_fill_(0, indices, update), lambda: x.scatter_(0, indices, update)]
+    ones = x.new_ones(()).expand(len(indices))
+    return [
+        lambda: x.index_add(0, indices, ones),
+        lambda: x + torch.bincount(indices, minlength=len(x)).to(x.dtype),
+    ]
+
+
 class Torch:
     def gather(self, x: Any, indices: Any, axis: int = 0) -> list[Run]:
         key = (*[slice(None)] * axis, indices)
@@ -80,7 +91,7 @@ class Torch:
     def scatter(
         self, x: Any, indices: Any, updates: Any, reduction: str | None = None, **in_place: Any
     ) -> list[Run]:
-        if in_place:
+        if "batch_dims" in in_place:
             batch, positions = torch.arange(len(x), device=x.device), indices[:, 0]
             by_position, token = x.transpose(1, 2), updates[:, :, 0]
             spread = indices[:, None, :, None].expand_as(updates)
@@ -88,13 +99,15 @@ class Torch:
                 lambda: (by_position.index_put_((batch, positions), token), x)[1],
                 lambda: x.scatter_(2, spread, updates),
             ]
+        if isinstance(updates, int):
+            return _with_a_scalar(x, indices, updates, reduction)
         spread = indices.reshape(-1, *[1] * (x.ndim - 1)).expand_as(updates)
         writes = [_elementwise(0, spread, updates, reduction)]
         if reduction is None:
             writes.append(lambda y: y.index_copy_(0, indices, updates))
         elif reduction == "add":
             writes.append(lambda y: y.index_add_(0, indices, updates))
-        return _on_a_copy(x, *writes)
+        return [partial(write, x) for write in writes] if in_place else _on_a_copy(x, *writes)
 
     def scatter_elements(
         self, x: Any, indices: Any, updates: Any, axis: int, reduction: str | None
@@ -113,6 +126,23 @@ class Torch:
         key = region(x.ndim, axes, *bounds)
         return _on_a_copy(x, lambda y: y[key].copy_(updates))
 
-    def segment_reduce(self, x: Any, offsets: Any, indices: Any) -> list[Run]:
-        bag = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
-        return [partial(bag, indices, x, offsets)]
+    def segment_reduce(
+        self, x: Any, offsets: Any, indices: Any = None, reduction: str = "add"
+    ) -> list[Run]:
+        if indices is not None:
+            bag = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
+            return [partial(bag, indices, x, offsets)]
+        segments = torch.from_numpy(segment_of_each_row(offsets)).to(x.device)
+        start = torch.full_like(x[: len(offsets) - 1], 0 if reduction == "add" else -torch.inf)
+        name = "sum" if reduction == "add" else reduction
+        in_order = partial(torch.segment_reduce, x, name, offsets=offsets, unsafe=True)
+        return [in_order, *self.scatter(start, segments, x, reduction)]
+
+    def group(self, indices: Any, size: int) -> list[Run]:
+        places = torch.arange(size + 1, device=indices.device)
+
+        def run() -> Any:
+            keys, order = indices.sort(stable=True)
+            return order, torch.searchsorted(keys, places)
+
+        return [run]

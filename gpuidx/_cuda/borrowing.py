@@ -1,6 +1,8 @@
 """Calls on immutable GPU arrays whose library keeps its streams to itself, as JAX does."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,11 +40,30 @@ def capsule_of(array: Any) -> Any:
     return array.__dlpack__(stream=current_stream_handle() or _DLPACK_NULL_STREAM)
 
 
+@contextmanager
+def _explaining_shortage() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        error.add_note(
+            "gpuidx allocates from what JAX leaves, and by default JAX takes 75% of the GPU's "
+            "memory at start; set XLA_PYTHON_CLIENT_PREALLOCATE=false"
+        )
+        raise
+
+
+class _BorrowingQueue(Queue):
+    __slots__ = ()
+
+    allocate = _explaining_shortage()(Queue.allocate)
+    reserve = _explaining_shortage()(Queue.reserve)
+
+
 class BorrowingBackend(CudaBackend):
     __slots__ = ()
 
     def __init__(self, device: int) -> None:
-        super().__init__(Queue(device))
+        super().__init__(_BorrowingQueue(device))
 
     def borrow(self, array: Any) -> DeviceArray:
         self.forbid_capture("a JAX array cannot be used during a CUDA graph capture")

@@ -1,7 +1,7 @@
 """Devices, streams, memory and kernels. No other module touches CuPy."""
 
+import sys
 import threading
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -10,24 +10,13 @@ import numpy as np
 from gpuidx._cuda import sources
 from gpuidx._cuda.arrays import DeviceArray
 from gpuidx._cuda.program import Kernel, Launch
+from gpuidx._cuda.requirement import import_cupy
 from gpuidx._cuda.tuning import Hardware
 from gpuidx._types import DType, HostArray, Shape
 
-try:
-    import cupy
-except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError(
-        "gpuidx runs on a GPU through CuPy, which is not installed; "
-        "install gpuidx[cuda12] or gpuidx[cuda13]",
-        name="cupy",
-    ) from missing
-
+cupy = import_cupy()
 cuda = cupy.cuda
 cudart = cupy.cuda.runtime
-
-Allocate = Callable[[Shape, DType], DeviceArray]
-
-_BYTE = np.dtype(np.uint8)
 
 _loaded: dict[tuple[int, Kernel], Any] = {}
 _loading = threading.Lock()
@@ -58,20 +47,32 @@ def device_names() -> list[str]:
     return [cudart.getDeviceProperties(device)["name"].decode() for device in devices]
 
 
+def compile_kernel(kernel: Kernel, device: int) -> Any:
+    """One name to a module, since CuPy's disk cache is keyed by all of a module's names."""
+    code = sources.source_of(kernel.file)
+    module = cupy.RawModule(code=code, options=sources.OPTIONS, name_expressions=[kernel.name])
+    function = module.get_function(kernel.name)
+    most = hardware(device).shared_bytes - function.shared_size_bytes
+    function.max_dynamic_shared_size_bytes = most
+    return function
+
+
 class Queue:
-    """One stream of one device, which is the current device until `close`.
+    """CuPy's current stream and its allocator, on a device that is current until `close`."""
 
-    The stream and the allocator are CuPy's current ones unless another library's are given.
-    """
+    __slots__ = ("_previous", "device", "stream")
 
-    __slots__ = ("_allocate", "_previous", "device", "stream")
-
-    def __init__(self, device: int, stream: int | None = None, allocate: Allocate | None = None):
-        self.device, self._allocate = device, allocate
-        self._previous = cudart.getDevice()
+    def __init__(self, device: int) -> None:
+        self.device, self._previous = device, cudart.getDevice()
         if self._previous != device:
             cudart.setDevice(device)
-        self.stream = cuda.get_current_stream(device) if stream is None else _external(stream)
+        self.stream = cuda.get_current_stream(device)
+        if _torch_is_capturing() and not self.is_capturing():
+            self.close()
+            raise RuntimeError(
+                "torch is capturing a CUDA graph, but this call would run on CuPy's stream, and "
+                "replays would lack it; pass torch tensors, or make torch's stream current in CuPy"
+            )
 
     def close(self) -> None:
         if self._previous != self.device:
@@ -82,8 +83,6 @@ class Queue:
         return self.stream.ptr != 0 and cudart.streamIsCapturing(self.stream.ptr)
 
     def allocate(self, shape: Shape, dtype: DType) -> DeviceArray:
-        if self._allocate:
-            return self._allocate(shape, dtype)
         array = cupy.empty(shape, dtype)
         memory = array.data
         if self.is_capturing():
@@ -92,9 +91,6 @@ class Queue:
 
     def reserve(self, size: int) -> tuple[int, Any]:
         """Give the address of some scratch bytes, and what keeps them."""
-        if self._allocate:
-            view = self._allocate((size,), _BYTE)
-            return view.address, view
         memory = cuda.alloc(size)
         if self.is_capturing():
             _owned_by_graphs.append(memory)
@@ -130,17 +126,17 @@ class Queue:
             cudart.memcpyAsync(target, source, size, kind, self.stream.ptr)
 
     def _compile(self, launch: Launch) -> Any:
-        file, name = launch.kernel
         with _loading:
             if (key := (self.device, launch.kernel)) not in _loaded:
-                code = sources.source_of(file)
-                module = cupy.RawModule(code=code, options=sources.OPTIONS, name_expressions=[name])
-                function = module.get_function(name)
-                if launch.shared_bytes:
-                    most = hardware(self.device).shared_bytes - function.shared_size_bytes
-                    function.max_dynamic_shared_size_bytes = most
-                _loaded[key] = function
+                _loaded[key] = compile_kernel(launch.kernel, self.device)
             return _loaded[key]
+
+
+def _torch_is_capturing() -> bool:
+    torch_cuda = sys.modules.get("torch.cuda")
+    return bool(
+        torch_cuda and torch_cuda.is_initialized() and torch_cuda.is_current_stream_capturing()
+    )
 
 
 class _StreamHandle(int):
@@ -149,5 +145,5 @@ class _StreamHandle(int):
 
 
 @lru_cache(maxsize=256)
-def _external(stream: int) -> Any:
+def external_stream(stream: int) -> Any:
     return cuda.Stream.from_external(_StreamHandle(stream))

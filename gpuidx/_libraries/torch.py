@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from gpuidx._backend import Backend
 from gpuidx._cpu.backend import CPU_BACKEND
+from gpuidx._cuda.requirement import import_cupy
 from gpuidx._dtypes import stand_in, standing_in
 from gpuidx._libraries import CPU, Library
 from gpuidx._types import DType, View
@@ -145,6 +146,7 @@ def _nan_bits(nan: torch.Tensor) -> bytes:
 
 @cache
 def _cuda() -> "ModuleType":
+    import_cupy(torch.version.cuda)
     from gpuidx._libraries import torch_cuda
 
     return torch_cuda

@@ -6,6 +6,7 @@ The exit status is 0 if every case that ran passed, 1 on a mismatch, and 2 if it
 import argparse
 import re
 import shlex
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -65,19 +66,35 @@ def _run(options: argparse.Namespace) -> int:
         return 0
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         raise CannotRunError(f"--json needs a file in a folder that exists; got {options.json}")
-    results: dict[str, Any]
-    if options.against:
-        results, status = {"against": _against(options.against, cases, repeat)}, 0
-    else:
-        runs = {device.name: _check(device, cases, repeat) for device in _devices(options.device)}
-        counts = sum((Counter(run["counts"]) for run in runs.values()), Counter[str]())
-        if not counts["passed"] + counts["failed"]:
-            raise CannotRunError("every case that was selected was skipped")
-        results, status = {"devices": runs}, int(counts["failed"] > 0)
-    if options.json:
-        command = {"k": options.k, "large": options.large, "repeat": repeat}
-        options.json.write_text(_report.as_json(command, results), "ascii")
+    results: dict[str, Any] = {"complete": False}
+    try:
+        if options.against:
+            results["against"], status = _against(options.against, cases, repeat), 0
+        else:
+            status = _check_all(_devices(options.device), cases, repeat, results)
+        results["complete"] = True
+    finally:
+        if options.json and (results["complete"] or "devices" in results):
+            command = {"k": options.k, "large": options.large, "repeat": repeat}
+            options.json.write_text(_report.as_json(command, results), "ascii")
     return status
+
+
+def _check_all(
+    devices: list[Device], cases: list[Case], repeat: int, results: dict[str, Any]
+) -> int:
+    """Fill `results` on the way, so that a run which is cut short still leaves a report."""
+    if all(why_skipped(case, isinstance(d, Cuda)) for d in devices for case in cases):
+        raise CannotRunError("every case that was selected was skipped")
+    runs = results["devices"] = {}
+    for device in devices:
+        counts = dict.fromkeys(("passed", "failed", "skipped"), 0)
+        run = runs[device.name] = {"hardware": device.hardware(), "counts": counts, "cases": {}}
+        try:
+            _check(device, cases, repeat, run)
+        finally:
+            _summarise(device, run)
+    return int(any(run["counts"]["failed"] for run in runs.values()))
 
 
 def _devices(names: list[str] | None) -> list[Device]:
@@ -108,33 +125,34 @@ def _gpu_count() -> int:
         raise CannotRunError(f"CUDA is unavailable: {why}") from None
 
 
-def _check(device: Device, cases: list[Case], repeat: int) -> dict[str, Any]:
-    results: dict[str, dict[str, str]] = {}
+def _check(device: Device, cases: list[Case], repeat: int, run: dict[str, Any]) -> None:
+    if isinstance(device, Cuda):
+        from gpuidx.conformance._compiling import compile_ahead
+
+        compile_ahead(cases, device.ordinal)
     for case in with_progress(device.name, cases):
-        if why := why_skipped(case, isinstance(device, Cuda)):
-            results[case.name] = {"status": "skipped", "reason": why}
-            continue
-        for run in range(1, repeat + 1):
-            if (verdict := judge(case, device)).problem:
-                problem = verdict.problem + (f" (on run {run}, and not before)" if run > 1 else "")
-                results[case.name] = {
-                    "status": "failed",
-                    "digest": verdict.digest,
-                    "problem": problem,
-                }
-                rerun = f"{COMMAND} --device {device.flag} -k {shlex.quote(case.name)}"
-                rerun += f" --repeat {repeat}" if repeat > 1 else ""
-                print(f"FAILED {case.name} on {device.name}\n  {problem}\n  {rerun}", flush=True)
-                break
-        else:
-            results[case.name] = {"status": "passed", "digest": verdict.digest}
-    statuses = [result["status"] for result in results.values()]
-    counts = {status: statuses.count(status) for status in ("passed", "failed", "skipped")}
-    hardware = device.hardware()
-    print(f"{device.name} ({hardware}):", ", ".join(f"{n} {name}" for name, n in counts.items()))
-    for why, count in Counter(r["reason"] for r in results.values() if "reason" in r).items():
+        result = run["cases"][case.name] = _result(device, case, repeat)
+        run["counts"][result["status"]] += 1
+
+
+def _result(device: Device, case: Case, repeat: int) -> dict[str, str]:
+    if why := why_skipped(case, isinstance(device, Cuda)):
+        return {"status": "skipped", "reason": why}
+    for run in range(1, repeat + 1):
+        if (verdict := judge(case, device)).problem:
+            problem = verdict.problem + (f" (on run {run}, and not before)" if run > 1 else "")
+            rerun = f"{COMMAND} --device {device.flag} -k {shlex.quote(case.name)}"
+            rerun += f" --repeat {repeat}" if repeat > 1 else ""
+            print(f"FAILED {case.name} on {device.name}\n  {problem}\n  {rerun}", flush=True)
+            return {"status": "failed", "digest": verdict.digest, "problem": problem}
+    return {"status": "passed", "digest": verdict.digest}
+
+
+def _summarise(device: Device, run: dict[str, Any]) -> None:
+    counts = ", ".join(f"{count} {status}" for status, count in run["counts"].items())
+    print(f"{device.name} ({run['hardware']}): {counts}")
+    for why, count in Counter(r["reason"] for r in run["cases"].values() if "reason" in r).items():
         print(f"  {count} skipped: {why}")
-    return {"hardware": hardware, "counts": counts, "cases": results}
 
 
 def _against(name: str, cases: list[Case], repeat: int) -> dict[str, Any]:
@@ -157,4 +175,6 @@ def _against(name: str, cases: list[Case], repeat: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    # A run that is stopped at a time limit still writes its report.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())

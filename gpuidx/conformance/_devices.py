@@ -57,17 +57,17 @@ def cpus() -> list[Device]:
 class Cuda:
     def __init__(self, ordinal: int) -> None:
         self.name = self.flag = f"cuda:{ordinal}"
-        self._ordinal = ordinal
+        self.ordinal = ordinal
 
     def hardware(self) -> str:
         from gpuidx._cuda.runtime import device_names, driver_version
 
-        return f"{device_names()[self._ordinal]}, driver {driver_version()}"
+        return f"{device_names()[self.ordinal]}, driver {driver_version()}"
 
     def perform(self, call: Call) -> Any:
         from gpuidx._cuda.runtime import Queue
 
-        queue = Queue(self._ordinal)
+        queue = Queue(self.ordinal)
         try:
             mirror = _Mirror(queue, call)
             on_device = call.map_arrays(mirror.view)

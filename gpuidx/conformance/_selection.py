@@ -4,10 +4,13 @@ import importlib.util
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from gpuidx.conformance._cases import CASES, Case
 
 _SECONDS_BETWEEN_LINES = 2
+
+Item = TypeVar("Item")
 
 
 def select(words: str, large: bool = False) -> list[Case]:
@@ -26,10 +29,10 @@ def why_skipped(case: Case, on_gpu: bool) -> str | None:
     return None
 
 
-def with_progress(title: str, cases: Sequence[Case]) -> Iterator[Case]:
+def with_progress(title: str, items: Sequence[Item]) -> Iterator[Item]:
     shown = time.monotonic()
-    for done, case in enumerate(cases):
+    for done, item in enumerate(items):
         if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
             shown = time.monotonic()
-            print(f"{title}: {done} of {len(cases)}", file=sys.stderr, flush=True)
-        yield case
+            print(f"{title}: {done} of {len(items)}", file=sys.stderr, flush=True)
+        yield item

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 import sys
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import pytest
 
 import gpuidx
 from gpuidx import conformance
-from gpuidx.conformance import _peers
+from gpuidx.conformance import _peers, _selection
 from gpuidx.conformance.__main__ import COMMAND, main
 from gpuidx.conformance._selection import select
 from gpuidx.conformance._verdicts import stored_digests
@@ -20,6 +21,7 @@ from tests.helpers import run_python
 from tests.real_gpu import has_gpu
 
 CASE = "dtype/gather/float32"
+_FOLDS_FLOATS = re.compile("index_dtype/(scatter|segment)|dtype/segment")
 
 
 def test_there_are_thousands_of_cases_and_the_large_ones_wait_to_be_asked_for():
@@ -96,6 +98,29 @@ def test_a_failure_shows_the_bits_and_a_command_that_reruns_it(capsys):
     assert problem.endswith("(on run 2, and not before)")
 
 
+def test_a_run_that_is_cut_short_leaves_a_report_of_the_cases_so_far(tmp_path, capsys):
+    outcomes = [mock.DEFAULT, mock.DEFAULT, KeyboardInterrupt]
+    with (
+        mock.patch.object(gpuidx, "gather", wraps=gpuidx.gather, side_effect=outcomes),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        main(["--device", "cpu", "-k", "dtype/gather/", "--json", str(tmp_path / "r.json")])
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["complete"], report["devices"]["cpu"]["counts"]["passed"]) == (False, 2)
+    assert "2 passed, 0 failed" in capsys.readouterr().out
+
+
+def test_kernels_are_compiled_ahead_of_the_cases_with_progress(emulated, capsys):
+    with (
+        mock.patch.object(_selection, "_SECONDS_BETWEEN_LINES", -1),
+        mock.patch("os.cpu_count", return_value=2),
+    ):
+        assert main(["--device", "cuda:0", "-k", "fold/float32/ /few"]) == 0
+        assert "compiling" not in capsys.readouterr().err
+        assert main(["--device", "cuda:0", "-k", "fold/int32/m"]) == 0
+    assert capsys.readouterr().err.startswith("cuda:0, compiling kernels: 0 of ")
+
+
 def refuse(*args, **kwargs):
     raise KeyError
 
@@ -132,8 +157,9 @@ def test_a_peers_idioms_agree_where_order_and_rounding_cannot_matter(name, tmp_p
     for words in "dtype/ /int32", "fold/int32/add", "index_dtype/group/int32":
         assert main(["--against", name, "-k", words, "--json", str(tmp_path / "r.json")]) == 0
         cases = json.loads((tmp_path / "r.json").read_text())["against"]["cases"]
-        # Those fold floats.
-        for finding in (each for case, each in cases.items() if "dtype/segment" not in case):
+        # The cases under index_dtype/ fold floats, and atomics add those in any order.
+        exact = (each for case, each in cases.items() if not _FOLDS_FLOATS.match(case))
+        for finding in exact:
             if finding["status"] == "agrees":
                 agreeing.add(finding["operation"].split()[0])
             elif "scatter" not in finding["operation"] or "add" in finding["operation"]:

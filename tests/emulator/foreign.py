@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import torch
 
+from gpuidx._libraries import torch_cuda as adapter
 from tests.emulator import native
 
 CAPTURE_GLOBAL = 0
@@ -31,7 +32,7 @@ def _memory(gpu, size, stream):
 def torch_cuda(gpu):
     """Gives `put`, `write` and `get` for tensors, and `stream` and `capture` to use in a `with`."""
     host_empty = torch.empty
-    state = SimpleNamespace(stream=None, graph_memory=None)
+    state = SimpleNamespace(stream=None, graph_memory=None, bytes_filled=0)
 
     class CudaTensor(torch.Tensor):
         is_cuda, is_cpu = True, False
@@ -45,16 +46,25 @@ def torch_cuda(gpu):
             cuda_stream=stream.ptr if stream and stream.device_id == device else 0
         )
 
-    def empty(shape, *, dtype, device):
-        if torch.device(device).type != "cuda":
-            return host_empty(shape, dtype=dtype, device=device)
+    def untyped_storage(size, *, device):
         assert device.index == gpu.thread.device_id
-        size = math.prod(shape) * dtype.itemsize
         memory = _memory(gpu, size, gpu.stream_at(current_stream(device.index).cuda_stream))
         if state.graph_memory is not None:
             state.graph_memory.append(memory)
-        flat = torch.frombuffer(memory, dtype=torch.uint8)[:size]
-        return flat.view(dtype).reshape(shape).as_subclass(CudaTensor)
+        return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+
+    def empty(shape, *, dtype, device):
+        if torch.device(device).type != "cuda":
+            return host_empty(shape, dtype=dtype, device=device)
+        size = math.prod(shape) * dtype.itemsize
+        state.bytes_filled += size * torch.are_deterministic_algorithms_enabled()
+        tensor = host_empty(0, dtype=dtype).set_(untyped_storage(size, device=device), 0, shape)
+        return tensor.as_subclass(CudaTensor)
+
+    @contextmanager
+    def device_guard(device):
+        with mock.patch.object(gpu.thread, "device_id", device):
+            yield
 
     def write(tensor, values):
         gpu.wait_for_all()
@@ -96,9 +106,18 @@ def torch_cuda(gpu):
 
     with (
         mock.patch.object(torch, "empty", empty),
-        mock.patch.object(torch.cuda, "current_stream", current_stream),
+        mock.patch.object(adapter, "UntypedStorage", untyped_storage),
+        mock.patch.multiple(
+            torch.cuda,
+            current_stream=current_stream,
+            device=device_guard,
+            is_initialized=lambda: True,
+            is_current_stream_capturing=lambda: state.graph_memory is not None,
+        ),
     ):
-        yield SimpleNamespace(put=put, write=write, get=get, stream=stream, capture=capture)
+        yield SimpleNamespace(
+            put=put, write=write, get=get, stream=stream, capture=capture, state=state
+        )
 
 
 @contextmanager

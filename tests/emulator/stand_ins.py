@@ -1,5 +1,6 @@
 """Takes the place of each part of CuPy that needs a driver, under CuPy's own names."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import cupy
 import numpy as np
 
 from gpuidx._cuda import runtime as shipped
+from gpuidx.conformance import _compiling
 from tests.emulator import native
 from tests.emulator.native import KernelFault
 from tests.emulator.streams import Event
@@ -126,6 +128,8 @@ def installed(gpu):
         enter(mock.patch.object(cupy, "asnumpy", gpu.get))
         stack.callback(cupy.cuda.set_allocator, cupy.cuda.get_allocator())
         cupy.cuda.set_allocator(gpu.allocate_for_cupy)
+        # Other processes would not see the stand-ins.
+        enter(mock.patch.object(_compiling, "_pool", ThreadPoolExecutor))
         # What gpuidx remembers about a device must not pass to another, real or emulated.
         enter(mock.patch.multiple(shipped, _loaded={}, _owned_by_graphs=[]))
         shipped.hardware.cache_clear()

@@ -108,6 +108,13 @@ def test_a_result_is_jaxs_own_and_an_input_is_let_go(emulated):
         assert not isinstance(result._bits.base.owner, cupy.ndarray)
 
 
+def test_running_out_of_memory_names_jaxs_share(emulated):
+    with jax_cuda(emulated) as arrays:
+        x, emulated.free_bytes = arrays.put(np.arange(4, dtype=np.int32)), 0
+        with pytest.raises(MemoryError, match="XLA_PYTHON_CLIENT_PREALLOCATE=false"):
+            gpuidx.gather(x, 2, mode="drop")
+
+
 @pytest.mark.gpu
 def test_inputs_and_results_can_be_donated():
     double = jax.jit(lambda x: 2 * x, donate_argnums=0)

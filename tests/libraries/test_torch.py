@@ -3,6 +3,7 @@
 import math
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import cupy
 import ml_dtypes
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import gpuidx
+from gpuidx._cuda import runtime
 from tests import emulator
 from tests.emulator.foreign import torch_cuda
 from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
@@ -217,3 +219,38 @@ def test_raise_mode_is_refused_in_torchs_graph(cuda):
     x = cuda.put(torch.zeros(2))
     with cuda.capture(), pytest.raises(RuntimeError, match="mode='drop'"):
         gpuidx.gather(x, 0)
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_cupy_array_is_refused_in_torchs_graph_unless_cupy_shares_its_stream(cuda):
+    x, out = cupy.asarray(np.ones(2)), cupy.empty(())
+    gpuidx.gather(x, 0, mode="drop", out=out)
+    with cuda.capture(), pytest.raises(RuntimeError, match=r"gather: torch is capturing"):
+        gpuidx.gather(x, 0, mode="drop", out=out)
+    with cuda.capture():
+        shared = runtime.external_stream(torch.cuda.current_stream(0).cuda_stream)
+        with mock.patch.object(cupy.cuda, "get_current_stream", return_value=shared):
+            assert gpuidx.gather(x, 0, mode="drop", out=out) is out
+
+
+@pytest.mark.parametrize("name", ["gather", "sorted", "group"])
+def test_deterministic_mode_fills_none_of_our_buffers(cuda, name):
+    call = every_operator(name)[name]
+    on_gpu = call.map_arrays(lambda array: cuda.put(to_tensor(array)))
+    torch.use_deterministic_algorithms(True)
+    try:
+        result = on_gpu.run(gpuidx)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_same_results(result, lambda tensor: to_numpy(cuda.get(tensor)), call)
+    assert not hasattr(cuda, "state") or cuda.state.bytes_filled == 0
+
+
+def test_a_tensor_on_another_device_is_reached_through_torchs_guard():
+    with emulator.device() as gpu, torch_cuda(gpu) as cuda:
+        with torch.cuda.device(1):
+            x = cuda.put(torch.arange(3))
+        with mock.patch.object(cupy.cuda.runtime, "setDevice", side_effect=AssertionError):
+            result = gpuidx.gather(x, [2])
+        assert (result.get_device(), gpu.thread.device_id) == (1, 0)
+        assert cuda.get(result).tolist() == [2]

@@ -1,0 +1,98 @@
+"""Which kernels a call would launch on a GPU. It is planned there, but nothing is run or moved."""
+
+import contextlib
+import itertools
+from typing import Any
+
+import numpy as np
+
+import gpuidx
+from gpuidx._cuda.arrays import DeviceArray
+from gpuidx._cuda.backend import CudaBackend
+from gpuidx._cuda.program import Launch
+from gpuidx._cuda.runtime import Queue
+from gpuidx._dispatch import register
+from gpuidx._layout import contiguous_strides
+from gpuidx._libraries import Library
+from gpuidx._types import DType, HostArray, Shape
+from gpuidx.conformance._calls import Call, owner_of
+
+_BYTES_BETWEEN_BUFFERS = 2**44
+
+
+class _NotingQueue(Queue):
+    """Hands out addresses with no memory behind them, and notes each launch."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+        self.launches: list[Launch] = []
+        self._addresses = itertools.count(_BYTES_BETWEEN_BUFFERS, _BYTES_BETWEEN_BUFFERS)
+
+    def close(self) -> None:
+        pass
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def allocate(self, shape: Shape, dtype: DType) -> DeviceArray:
+        strides = contiguous_strides(shape, dtype.itemsize)
+        return DeviceArray(next(self._addresses), shape, strides, dtype, self)
+
+    def reserve(self, size: int) -> tuple[int, Any]:
+        return next(self._addresses), None
+
+    def load(self, launch: Launch) -> None:
+        pass
+
+    def launch(self, launch: Launch, bound: tuple[int, ...]) -> None:
+        self.launches.append(launch)
+
+    def clear(self, address: int, size: int) -> None:
+        pass
+
+    def upload(self, address: int, array: HostArray) -> None:
+        pass
+
+    def download(self, address: int, shape: Shape, dtype: DType) -> HostArray:
+        return np.zeros(shape, dtype)
+
+
+class _Phantom(DeviceArray):
+    """An operand with a layout and no values. Its owner is the queue."""
+
+
+class _Phantoms(Library):
+    noun = "a phantom array"
+
+    def device(self, name: str, array: _Phantom) -> _NotingQueue:
+        return array.owner
+
+    def open(self, device: _NotingQueue) -> CudaBackend:
+        return CudaBackend(device)
+
+    def view(self, name: str, array: _Phantom, backend: Any) -> DeviceArray:
+        return array
+
+    def wrap(self, view: DeviceArray, like: Any) -> DeviceArray:
+        return view
+
+    def check_writable(self, array: Any, view: Any) -> None:
+        pass
+
+
+register(_Phantom, _Phantoms())
+
+
+def launches_of(call: Call, device: int) -> list[Launch]:
+    """Take every index to be valid. A call that is refused launches nothing."""
+    queue = _NotingQueue(device)
+    starts = {id(owner_of(array)): queue.reserve(0)[0] for array in call.arrays().values()}
+
+    def phantom(array: HostArray) -> _Phantom:
+        owner = owner_of(array)
+        offset = array.ctypes.data - owner.ctypes.data if array.size else 0
+        return _Phantom(starts[id(owner)] + offset, array.shape, array.strides, array.dtype, queue)
+
+    with contextlib.suppress(IndexError, TypeError, ValueError):
+        call.map_arrays(phantom).run(gpuidx)
+    return queue.launches
