@@ -12,6 +12,7 @@ import numpy as np
 
 import gpuidx
 from bench.tables import markdown
+from gpuidx._cuda import tuning
 from tests.emulator import device
 
 Array = np.ndarray[Any, Any]
@@ -32,6 +33,8 @@ class Counted(NamedTuple):
     sector_bytes: int
     floor: int
     index_count: int
+    longest_thread: int
+    busiest_block: int
 
 
 def _values(*shape: int) -> Array:
@@ -83,15 +86,53 @@ def _add_elements(put: Put, shape: tuple[int, int], index_shape: tuple[int, int]
     )
 
 
-def _add_in_place(put: Put, shape: tuple[int, ...], indices: Array) -> Job:
-    x, where, updates = put(_values(*shape)), put(indices), put(_values(len(indices), *shape[1:]))
-    reached = len(np.unique(indices)) * x.nbytes // len(x)
+def _long_lines(put: Put, count: int) -> Job:
+    """A few lines stand for many, since each has a block to itself."""
+    job = _add_elements(put, (count, 32_000), (count, 32_000), 1)
+    return job._replace(run=tuning.override(tiles_many_lines=count)(job.run))
+
+
+def _in_place(
+    put: Put, shape: tuple[int, ...], indices: Array, reduction: Any = "add", dtype: str = "float32"
+) -> Job:
+    x, updates = (put(np.ones(each, dtype)) for each in (shape, (len(indices), *shape[1:])))
+    where, reached = put(indices), len(np.unique(indices)) * x.nbytes // len(x)
     return Job(
-        lambda: gpuidx.scatter(x, where, updates, reduction="add", mode="drop", out=x),
-        2 * reached + indices.nbytes + updates.nbytes,
+        lambda: gpuidx.scatter(x, where, updates, reduction=reduction, mode="drop", out=x),
+        (2 if reduction else 1) * reached + indices.nbytes + updates.nbytes,
         len(indices),
         in_place=True,
     )
+
+
+def _half_on_one_key() -> Array:
+    return np.where(np.arange(2**20) % 2, _indices(100_000, 2**20), 777)
+
+
+def _prefill(put: Put, count: int) -> Job:
+    return _in_place(put, (40_000, 512), np.random.default_rng(0).permutation(40_000)[:count], None)
+
+
+def _scalar(put: Put, initial: Array, count: int, reduction: Any) -> Job:
+    indices = _indices(len(initial), count)
+    x, where = put(initial), put(indices)
+    return Job(
+        lambda: gpuidx.scatter(x, where, True, reduction=reduction, mode="drop", out=x),
+        indices.nbytes + len(np.unique(indices)) * x.itemsize,
+        count,
+        in_place=True,
+    )
+
+
+def _segments(put: Put, lengths: list[int], width: int) -> Job:
+    x, offsets = put(_values(sum(lengths), width)), put(np.cumsum([0, *lengths]))
+    floor = x.nbytes + offsets.nbytes + len(lengths) * width * x.itemsize
+    return Job(lambda: gpuidx.segment_reduce(x, offsets, mode="drop"), floor, len(x))
+
+
+def _group(put: Put, count: int, size: int) -> Job:
+    indices = put(_indices(size, count))
+    return Job(lambda: gpuidx.group(indices, size, mode="drop"), 8 * (2 * count + size + 1), count)
 
 
 WORKLOADS: dict[str, Callable[[Put], Job]] = {
@@ -121,10 +162,30 @@ WORKLOADS: dict[str, Callable[[Put], Job]] = {
     "cache write, 64 indices": _cache_write,
     "scatter_elements add, last axis": lambda p: _add_elements(p, (1024, 512), (1024, 128), 1),
     "scatter_elements add, leading axis": lambda p: _add_elements(p, (256, 1024), (128, 1024), 0),
-    "row add, 1,024 rows of 1 KB": lambda p: _add_in_place(p, (2000, 256), _indices(2000, 1024)),
-    "row add, 8,192 rows of 1 KB": lambda p: _add_in_place(p, (2000, 256), _indices(2000, 8192)),
-    "row add, one hot row": lambda p: _add_in_place(p, (2000, 256), _indices(1, 4096)),
-    "flat add, 1M into 100k": lambda p: _add_in_place(p, (100_000,), _indices(100_000, 10**6)),
+    "row add, 1,024 rows of 1 KB": lambda p: _in_place(p, (2000, 256), _indices(2000, 1024)),
+    "row add, 8,192 rows of 1 KB": lambda p: _in_place(p, (2000, 256), _indices(2000, 8192)),
+    "row add, one hot row": lambda p: _in_place(p, (2000, 256), _indices(1, 4096)),
+    "flat add, 1M into 100k": lambda p: _in_place(p, (100_000,), _indices(100_000, 10**6)),
+    "count, 2**20 into 10": lambda p: _scalar(p, np.zeros(10, np.int32), 2**20, "add"),
+    "flat max, 2**20 into 1,000": lambda p: _in_place(p, (1000,), _indices(1000, 2**20), "max"),
+    "integer add, half of 2**20 on one key": lambda p: _in_place(
+        p, (100_000,), _half_on_one_key(), dtype="int32"
+    ),
+    "flat max, half of 2**20 on one key": lambda p: _in_place(
+        p, (100_000,), _half_on_one_key(), "max"
+    ),
+    "flat add, 2**20 evenly into 256": lambda p: _in_place(p, (256,), np.arange(2**20) % 256),
+    "row add, 3 floats in runs of 400": lambda p: _in_place(p, (1000, 3), _indices(1000, 400_000)),
+    "row add, 4,096 rows of 1 KB": lambda p: _in_place(p, (50_000, 256), _indices(50_000, 4096)),
+    "mask, 2**20 set to a scalar": lambda p: _scalar(p, np.zeros(2**22, bool), 2**20, None),
+    "overwrite, 8,192 rows of 2 KB": lambda p: _prefill(p, 8192),
+    "overwrite, 32,768 rows of 2 KB": lambda p: _prefill(p, 32_768),
+    "scatter_elements add, lines of 32,000": lambda p: _long_lines(p, 8),
+    "pool, 32 segments of 2,048 x 128": lambda p: _segments(p, [2048] * 32, 128),
+    "one segment of 50k x 64 among 5,000": lambda p: _segments(
+        p, [4] * 2000 + [50_000] + [4] * 3000, 64
+    ),
+    "group, 16k into 256": lambda p: _group(p, 16_384, 256),
 }
 
 
@@ -133,13 +194,16 @@ def count(name: str) -> Counted:
         job = WORKLOADS[name](gpu.put)
         result = job.run()
         counts = gpu.counts
+    parts = result if isinstance(result, tuple) else (result,)
     return Counted(
         counts.launches,
-        counts.bytes_allocated - (0 if job.in_place else result.nbytes),
+        counts.bytes_allocated - (0 if job.in_place else sum(part.nbytes for part in parts)),
         counts.bytes_read + counts.bytes_written,
         32 * (counts.sectors_read + counts.sectors_written),
         job.floor,
         job.index_count,
+        counts.longest_thread,
+        counts.busiest_block,
     )
 
 
@@ -156,10 +220,12 @@ def main() -> None:
                 scratch,
                 f"{c.bytes / c.floor:.2f}",
                 f"{c.sector_bytes / c.bytes:.2f}",
+                c.longest_thread,
+                f"{c.busiest_block / c.bytes:.1%}",
             ]
         )
     header = ["Call", "Launches", "Scratch, B an index", "Bytes / floor", "Sector bytes / bytes"]
-    print(markdown(header, rows))
+    print(markdown([*header, "Longest thread", "Busiest block"], rows))
 
 
 if __name__ == "__main__":

@@ -54,6 +54,16 @@ template <class T> DEVICE void store(char* address, T value) {
   *reinterpret_cast<T*>(address) = value;
 }
 
+// A store that other threads may make too, each with the same bits, so that order is moot.
+// It is an ordinary store to the hardware; the emulator checks that the bits do agree.
+template <class Word> DEVICE void store_agreed(char* address, Word word) {
+  if constexpr (sizeof(Word) == 16) {
+    __stwb(reinterpret_cast<ulonglong2*>(address), ulonglong2{word.low, word.high});
+  } else {
+    __stwb(reinterpret_cast<Word*>(address), word);
+  }
+}
+
 // Arithmetic needs whole items even from a view that starts in the middle of one.
 // The host picks 16-byte words only where they are aligned.
 template <class Word> DEVICE Word load_anywhere(const char* address) {

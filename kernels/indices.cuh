@@ -4,8 +4,8 @@
 
 constexpr int kMaxComponents = 16;
 
-// Tells the host that a check failed. Every writer stores the same value, so order is moot.
-DEVICE void raise_flag(u32* flag) { *static_cast<volatile u32*>(flag) = 1; }
+// Tells the host that a check failed.
+DEVICE void raise_flag(u32* flag) { store_agreed(reinterpret_cast<char*>(flag), u32(1)); }
 
 // The dtype is an argument, not a template parameter: the branch on it is the same in every
 // thread, and eight times the kernels would be eight times the compiling.

@@ -36,7 +36,7 @@ def compile_kernel(kernel, names, arch=90):
 
 
 def assert_exact(compiled):
-    assert "st.global" in " ".join(nvrtc.opcodes(compiled.ptx)).replace(".volatile", "")
+    assert "st.global" in " ".join(nvrtc.opcodes(compiled.ptx))
     assert nvrtc.atomics(compiled.ptx) == set()
     assert nvrtc.flushes(compiled.ptx) == set()
     assert nvrtc.fusable(compiled.ptx) == set()

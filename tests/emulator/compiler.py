@@ -23,7 +23,6 @@ KERNEL_FLAGS = (
     "-fvisibility-inlines-hidden",
     "-fsanitize=thread,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
     "-fno-sanitize-recover=all",
-    "--param=tsan-distinguish-volatile=1",
     "--param=tsan-instrument-func-entry-exit=0",
     "-nostdlib",
     f"-include{SOURCES / 'cuda.h'}",

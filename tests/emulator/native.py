@@ -9,7 +9,14 @@ from types import SimpleNamespace
 
 from tests.emulator import compiler
 
-TRAFFIC = ("bytes_read", "bytes_written", "sectors_read", "sectors_written")
+TRAFFIC = (
+    "bytes_read",
+    "bytes_written",
+    "sectors_read",
+    "sectors_written",
+    "longest_thread",
+    "busiest_block",
+)
 
 
 class KernelFault(AssertionError):

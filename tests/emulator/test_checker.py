@@ -77,7 +77,9 @@ FAULTS = {
         None,
     ),
     "byte within a word": ("race", "if (!g) out[0] = 1; if (g == 1) ((char*)out)[3] = 1;", None),
-    "plain store to a flag": ("race", "*out = 1;", "*(volatile int*)out = 1;"),
+    "plain store to a flag": ("race", "*out = 1;", "__stwb(out, 1);"),
+    "stores that do not agree": ("race", "__stwb(out, g / 127);", "__stwb(out + g / 9, g / 9);"),
+    "one store that does not say so": ("race", "if (g) __stwb(out, 1); else *out = 1;", None),
     "barrier in a branch": ("divergent barrier", "if (t < 32) __syncthreads();", None),
     "two barriers": (
         "divergent barrier",
@@ -148,3 +150,11 @@ def test_traffic_is_counted_by_warp(emulated, read, bytes_read, sectors_read):
     counts = emulated.counts
     assert (counts.bytes_read, counts.sectors_read) == (bytes_read, sectors_read)
     assert (counts.launches, counts.bytes_written, counts.sectors_written) == (1, 512, 16)
+
+
+def test_the_longest_thread_and_the_busiest_block_are_summed_over_launches(emulated):
+    body = "if (g == 70) for (int i = 0; i < 9; ++i) tile[i] = in[i]; out[g] = in[g];"
+    for launches in 1, 2:
+        run(emulated, body)
+        assert emulated.counts.longest_thread == launches * (2 * 9 + 2)
+        assert emulated.counts.busiest_block == launches * 4 * (9 + 2 * 64)

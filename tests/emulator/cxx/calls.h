@@ -24,6 +24,9 @@ __attribute__((const)) int count_bits(u32 bits);
 bool barrier(const char* file, int line, bool predicate);
 u64 warp(const char* file, int line, WarpOp op, u32 mask, u64 value, u32 lane = 0);
 
+// A store that may meet others, if all of them write the same bits.
+void store_agreed(void* address, const void* value, u32 size);
+
 // `declaration` is an address that only this variable has.
 void* static_shared(const void* declaration, u64 size);
 void* dynamic_shared();

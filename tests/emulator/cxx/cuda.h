@@ -37,6 +37,13 @@ __forceinline__ emulator::u64 __umul64hi(emulator::u64 a, emulator::u64 b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
 
+struct alignas(16) ulonglong2 {
+  emulator::u64 x, y;
+};
+template <class T> __forceinline__ void __stwb(T* address, T value) {
+  emulator::store_agreed(address, &value, sizeof(T));
+}
+
 namespace emulator {
 
 struct Dim {

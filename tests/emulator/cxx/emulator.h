@@ -35,8 +35,9 @@ extern char private_memory[kPrivateBytes];
 struct Access {
   u64 address;
   u32 size;
-  bool writes, is_volatile;
+  bool writes;
   const void* code;
+  const void* agreed = nullptr;  // what it writes, if other threads may write that too
 };
 
 void check_access(const Access& access);
@@ -51,8 +52,9 @@ void forget_accesses();
 
 // traffic.cpp
 
-void log_traffic(const Access& access);
+void log_traffic(const Access& access, bool is_shared);
 void begin_lane_traffic();
 void count_warp_traffic();
+void end_block_traffic();
 
 }  // namespace emulator

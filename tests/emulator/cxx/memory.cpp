@@ -89,7 +89,7 @@ void note_use(Allocation& allocation, bool writes) {
 }  // namespace
 
 void check_access(const Access& access) {
-  const auto [address, size, writes, is_volatile, code] = access;
+  const auto [address, size, writes, code, agreed] = access;
   const char* const verb = writes ? "write" : "read";
   Allocation* const allocation = below(address);
   if (!allocation || !allocation->holds(address, size)) {
@@ -107,10 +107,8 @@ void check_access(const Access& access) {
     fault(code, "uninitialised read of %u bytes at %s offset %llu", size, space, offset);
   }
   check_race(access, allocation->is_shared);
-  if (!allocation->is_shared) {
-    note_use(*allocation, writes);
-    log_traffic(access);
-  }
+  log_traffic(access, allocation->is_shared);
+  if (!allocation->is_shared) note_use(*allocation, writes);
 }
 
 void* static_shared(const void* declaration, u64 size) {

@@ -3,6 +3,7 @@
 // Blocks are never ordered. Within one, __syncthreads orders all threads and __syncwarp a warp.
 // So a race is found whatever order the threads happened to run in.
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 
 #include "emulator.h"
@@ -17,7 +18,7 @@ struct Stamp {
   u32 time;  // 0 for none
   u16 thread;
   Scope scope;
-  bool is_volatile;
+  bool is_agreed;
 };
 
 struct Cell {
@@ -59,7 +60,7 @@ void add(Stamp& kept, const Stamp& next, bool is_shared) {
   if (happened_before(kept, is_shared)) {
     kept = next;
   } else if (kept.time >= clock.block_start) {
-    kept = {next.time, next.thread, is_in_this_warp(kept) ? kWarp : kBlock, next.is_volatile};
+    kept = {next.time, next.thread, is_in_this_warp(kept) ? kWarp : kBlock, next.is_agreed};
   }
 }
 
@@ -70,12 +71,12 @@ void check_cell(Cell& cell, const Access& access, bool is_shared) {
           access.writes ? "write" : "read", is_shared ? "shared" : "global", verb, earlier.thread,
           earlier.time < clock.block_start ? "another" : "this");
   };
-  // Volatile stores may meet: that is how a flag is raised.
-  if (!(access.writes && access.is_volatile && cell.write.is_volatile)) {
-    require_ordered(cell.write, "write");
-  }
+  // Stores of the same bits may meet, where both say that they are meant to.
+  const bool agrees = access.agreed && cell.write.is_agreed &&
+                      !memcmp(access.agreed, reinterpret_cast<void*>(access.address), access.size);
+  if (!agrees) require_ordered(cell.write, "write");
   if (access.writes) require_ordered(cell.read, "read");
-  const Stamp stamp = {clock.now, u16(current_thread), kThread, access.is_volatile};
+  const Stamp stamp = {clock.now, u16(current_thread), kThread, access.agreed != nullptr};
   add(access.writes ? cell.write : cell.read, stamp, is_shared);
 }
 

@@ -186,10 +186,14 @@ EXPORT const Fault* emulator_launch(const KernelInfo* info, const void* args, u3
   begin_launch_memory(shared_bytes);
   const Fault* result = &last_fault;
   if (!_setjmp(launch_exit)) {
-    for (current_block = 0; current_block < blocks; ++current_block) run_block();
+    for (current_block = 0; current_block < blocks; ++current_block) {
+      run_block();
+      end_block_traffic();
+    }
     result = nullptr;
   }
   count_warp_traffic();
+  end_block_traffic();  // of one that a fault cut short
   end_launch_memory();
   return result;
 }

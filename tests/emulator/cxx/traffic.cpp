@@ -1,9 +1,10 @@
-// Counts global memory traffic as a warp would issue it.
+// Counts global memory traffic as a warp would issue it, and how evenly a launch spreads its work.
 //
 // Lanes run one after another here. The n-th time that each lane executes an instruction, between
 // two points at which the warp meets, counts as one instruction of the warp.
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "emulator.h"
 
@@ -14,7 +15,12 @@ constexpr u64 kSectorBytes = 32;
 
 struct Counts {
   u64 bytes_read, bytes_written, sectors_read, sectors_written;
+  u64 longest_thread;  // the most accesses, global or shared, by one thread
+  u64 busiest_block;   // the most bytes of global memory moved by one block
 } counts;
+
+u64 thread_accesses[kMaxThreads];
+u64 block_bytes;
 
 struct WarpAccess {
   u64 addresses[kWarpSize];
@@ -36,7 +42,9 @@ u64 lane_run = 0;
 
 void begin_lane_traffic() { ++lane_run; }
 
-void log_traffic(const Access& access) {
+void log_traffic(const Access& access, bool is_shared) {
+  ++thread_accesses[current_thread];
+  if (is_shared) return;
   Instruction& instruction = instructions[access.code];
   if (instruction.lane_run != lane_run) instruction.next = 0;
   instruction.lane_run = lane_run;
@@ -60,10 +68,18 @@ void count_warp_traffic() {
       last_sector = end_sector;
     }
     (writes ? counts.bytes_written : counts.bytes_read) += distinct * size;
+    block_bytes += distinct * size;
     (writes ? counts.sectors_written : counts.sectors_read) += sectors;
   }
   issued.clear();
   instructions.clear();
+}
+
+void end_block_traffic() {
+  for (u32 t = 0; t < block_size(); ++t) {
+    counts.longest_thread = std::max(counts.longest_thread, std::exchange(thread_accesses[t], 0));
+  }
+  counts.busiest_block = std::max(counts.busiest_block, std::exchange(block_bytes, 0));
 }
 
 // Gives the counts since it was last called.
