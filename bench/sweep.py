@@ -15,7 +15,13 @@ from gpuidx.conformance._calls import Call
 from gpuidx.conformance._rehearsal import launches_of
 
 # The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
-_MOST = {"narrow_offset_limit": 0, "few_longest": 1024, "flat_span": 2048, "digit_bits": 9}
+_MOST = {
+    "narrow_offset_limit": 0,
+    "few_longest": 1024,
+    "narrow_span": 2048,
+    "digit_bits": 9,
+    "block_sort_keys": 4096,
+}
 
 
 def changes() -> list[tuple[str, int]]:

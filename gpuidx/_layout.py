@@ -1,6 +1,7 @@
 """Facts about where an array's elements lie, from its shape and strides alone."""
 
-from functools import lru_cache
+import operator
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -26,6 +27,12 @@ def byte_range(shape: Shape, strides: Shape, item_size: int) -> tuple[int, int]:
         return 0, 0
     reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + item_size
+
+
+def alignment(limit: int, *numbers: int) -> int:
+    """The largest power of two that divides them all, up to a limit that is one."""
+    bits = reduce(operator.or_, numbers, limit)
+    return operator.index(bits & -bits)
 
 
 def without_repeats(strides: Shape) -> Region:

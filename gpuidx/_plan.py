@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpuidx._layout import alignment
 from gpuidx._types import Shape
 
 
@@ -60,7 +61,7 @@ class Runs(NamedTuple):
     def widest_word(self, limit: int, *offsets: int) -> int:
         """The largest divisor of `limit` that keeps every access aligned."""
         strides = (s * m for a in self.outer for s, m in zip(a.strides, self.moves, strict=True))
-        return math.gcd(limit, self.length, *offsets, *strides)
+        return alignment(limit, self.length, *offsets, *strides)
 
     def in_words(self, word: int) -> Axes:
         return merged([*self.outer, Axis(self.length // word, tuple(m * word for m in self.moves))])

@@ -1,4 +1,4 @@
-// A prefix sum over the threads of a block.
+// Prefix sums over the threads of a warp and of a block.
 #pragma once
 #include "common.cuh"
 
@@ -7,15 +7,20 @@ struct Prefix {
   u32 total;
 };
 
+// The sum over this lane and the lower ones.
+DEVICE u32 warp_prefix_sum(u32 value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const u32 lower = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_id() >= distance) value += lower;
+  }
+  return value;
+}
+
 // Every thread of the block must call it. It holds barriers at both ends of its shared memory use.
 DEVICE Prefix block_prefix_sum(u32 value) {
   __shared__ u32 warp_totals[kWarps];
-  u32 through = value;
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const u32 lower = __shfl_up_sync(kAllLanes, through, distance);
-    if (lane_id() >= distance) through += lower;
-  }
+  const u32 through = warp_prefix_sum(value);
   if (lane_id() == kWarpSize - 1) warp_totals[warp_id()] = through;
   __syncthreads();
   Prefix prefix = {through - value, 0};

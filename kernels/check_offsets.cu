@@ -12,6 +12,6 @@ __global__ void __launch_bounds__(kThreads)
   const u64 entry = u64(blockIdx.x) * kThreads + threadIdx.x;
   if (entry > offsets.segment_count) return;
   // A negative offset reads as a huge one.
-  const Segment raw = offsets.read(entry, smaller(entry + 1, offsets.segment_count));
+  const Range raw = offsets.read(entry, smaller(entry + 1, offsets.segment_count));
   if (raw.begin > raw.end || raw.end > offsets.position_count) raise_flag(args.flag);
 }

@@ -28,6 +28,11 @@ template <> struct WordOfSize<8> { using Type = u64; };
 template <> struct WordOfSize<16> { using Type = u128; };
 template <int Bytes> using WordOf = typename WordOfSize<Bytes>::Type;
 
+struct Range {
+  u64 begin, end;
+  DEVICE u64 length() const { return end - begin; }
+};
+
 template <class T> DEVICE T smaller(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE T larger(T a, T b) { return a < b ? b : a; }
 

@@ -1,105 +1,90 @@
-// Folds the long runs that fold_rows and fold_flat set aside: hot keys and hot rows.
+// Folds the long runs that fold_rows and fold_narrow set aside: hot keys and hot rows.
 //
-// A place's chain cannot be split, so the aim is that it never waits for global memory. One warp
-// folds from shared memory, a lane a column, while the others fill the next stage. A wide row is
-// cut into narrow strips, which different blocks fold side by side.
-#include "chain.cuh"
+// A group of blocks takes a run, each a strip of its row. The runs are dealt to the groups in turn,
+// by their rank among the long ones, so no pattern of keys can leave a group idle.
+#include "long_folds.cuh"
 #include "runs.cuh"
 
 struct FoldLongRunsArgs {
   SortedScatter scatter;
-  Source updates;
-  i64 carried;  // the payloads are the updates themselves
-  u64 span_count;
-  u64 row_items;
-  Divisor strip_count;
-  u64 strip_shift;  // log2 of the items in a strip, at most a warp
-  Nest<1> slots;    // original position -> updates
-  Nest<2> row;      // out, updates
+  Strips strips;
+  Pieces pieces;
+  i64 folds_pieces;  // rather than runs
 };
 
-constexpr int kFoldUnroll = 16;
-constexpr int kStageBytes = 16384;
-template <class Word>
-constexpr int kStageItems = kStageBytes / (sizeof(Word) < 4 ? 4 : sizeof(Word));
+template <class Fold> struct RunColumn {
+  const SortedScatter& scatter;
+  i64 offset;  // within a row of updates
 
-// Loads one column of the slots from `begin` on, as many as a stage holds.
-template <class Word>
-DEVICE void fill_stage(const FoldLongRunsArgs& args, Word* stage, u32 begin, u32 end, i64 column) {
-  constexpr int kLoads = kStageItems<Word> / kThreads;
-  const u32 loader = threadIdx.x - kWarpSize;
-  const auto slot = [&](int i) { return begin + ((i * kThreads + loader) >> args.strip_shift); };
-  Word words[kLoads];
-  if (args.carried) {
-    const Word* const updates = reinterpret_cast<const Word*>(args.scatter.payloads);
+  template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
+    u32 slots[N];
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) words[i] = slot(i) < end ? updates[slot(i)] : 0;
-  } else {
-    u32 positions[kLoads];
+    for (int i = 0; i < N; ++i) slots[i] = smaller(u32(first) + i * step, u32(end) - 1);
+    typename Fold::Item items[N];
+    scatter.read_updates(slots, [&](int) { return offset; }, items);
+    u32 count = 0;
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      positions[i] = slot(i) < end ? args.scatter.position_of(slot(i)) : 0;
+    for (int i = 0; i < N; ++i) {
+      const bool live = u32(first) + i * step < u32(end);
+      take(i, live ? lift_at<Fold>(items[i], slots[i]) : Fold::identity());
+      count += live;
     }
-    i64 rows[1][kLoads];
-    args.slots.locate(positions, rows);
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      words[i] = slot(i) < end ? args.updates.read<Word>(rows[0][i] + column) : 0;
-    }
+    return count;
   }
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) stage[i * kThreads + loader] = words[i];
+};
+
+template <class Fold> DEVICE void fold_run(const FoldLongRunsArgs& args, Run run) {
+  using Item = typename Fold::Item;
+  using Word = WordOf<sizeof(Item)>;
+  const SortedScatter& scatter = args.scatter;
+  const auto [out_column, update_column] = scatter.row.at(args.strips.item()).of;
+  char* const place = scatter.place_of(run.begin) + out_column;
+  Tally<Fold> tally;
+  if (args.strips.writes() && scatter.include_self) {
+    tally.add(lift_at<Fold>(Item(load_anywhere<Word>(place)), kBeforeAll), 1);
+  }
+  const RunColumn<Fold> terms = {scatter, update_column};
+  fold_long(tally, terms, {run.begin, run.end}, args.strips, args.pieces);
+  if (args.strips.writes()) store_anywhere(place, Word(Fold::finish(tally.state, tally.count)));
 }
 
-// Every thread of the block must call it.
-template <class Fold> DEVICE void fold_long_run(const FoldLongRunsArgs& args, Run run, u32 strip) {
-  using Word = WordOf<sizeof(typename Fold::Item)>;
-  __shared__ Word stages[2][kStageItems<Word>];
-  const u32 strip_items = 1u << args.strip_shift;
-  const u32 stage_slots = kStageItems<Word> >> args.strip_shift;
-  const u64 item = (u64(strip) << args.strip_shift) + (threadIdx.x & (strip_items - 1));
-  const bool folds = threadIdx.x < strip_items && item < args.row_items;
-  const bool loads = warp_id() > 0 && item < args.row_items;
-  const auto [out_column, update_column] = args.row.at(item).of;
-  char* const place = args.scatter.place_of(run.begin) + out_column;
-
-  Chain<Fold, Word> chain(place, folds && args.scatter.include_self);
-  // Round r fills stage r and folds stage r - 1.
-  const u32 length = run.end - run.begin;
+template <class Fold> DEVICE void fold_own_runs(const FoldLongRunsArgs& args) {
+  __shared__ Run chosen;
+  const LongRuns& long_runs = args.scatter.long_runs;
+  const u32 group_count = args.strips.count.quotient(gridDim.x);
+  u32 wanted = args.strips.group();  // counted from the first run that is not yet behind us
 #pragma unroll 1
-  for (u32 filled = 0, stage = 0; filled < length + stage_slots; filled += stage_slots, stage ^= 1) {
-    if (loads && filled < length) {
-      fill_stage(args, stages[stage], run.begin + filled, run.end, update_column);
+  for (u32 first = 0; first < long_runs.probe_count; first += kThreads * kMarksPerLoad) {
+    const u32 first_probe = first + threadIdx.x * kMarksPerLoad;
+    const u32 marks = long_runs.marks_from(first_probe);
+    if (!__syncthreads_or(marks)) continue;
+    const Prefix rank = block_prefix_sum(__popc(marks));
+#pragma unroll 1
+    for (; wanted < rank.total; wanted += group_count) {
+      if (wanted - rank.before < __popc(marks)) {
+        u32 rest = marks;
+        for (u32 skipped = rank.before; skipped < wanted; ++skipped) rest &= rest - 1;
+        chosen = long_runs.runs[first_probe + __ffs(rest) - 1];
+      }
+      __syncthreads();
+      fold_run<Fold>(args, chosen);
     }
-    if (folds && filled > 0) {
-      const u32 count = smaller(stage_slots, length - (filled - stage_slots));
-      const Word* const column = stages[stage ^ 1] + threadIdx.x;
-#pragma unroll kFoldUnroll
-      for (u32 i = 0; i < count; ++i) chain.append(column[i * strip_items]);
-    }
-    __syncthreads();
+    wanted -= rank.total;
   }
-  if (folds) store_anywhere(place, chain.result());
 }
 
 template <class Fold>
-__global__ void __launch_bounds__(kWarpSize + kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 2)
     fold_long_runs(const __grid_constant__ FoldLongRunsArgs args) {
-  const u32 strip = args.strip_count.remainder(blockIdx.x);
-  const u32 group_count = args.strip_count.quotient(gridDim.x);
-  // Every warp reads the same records, so all of them meet the same barriers. Neighbouring spans
-  // go to different blocks.
-#pragma unroll 1
-  for (u64 first = args.strip_count.quotient(blockIdx.x); first < args.span_count;
-       first += u64(group_count) * kWarpSize) {
-    const u64 span = first + u64(group_count) * lane_id();
-    const Run found = span < args.span_count ? args.scatter.long_runs[span] : Run{0, 0};
-#pragma unroll 1
-    for (u32 lanes = __ballot_sync(kAllLanes, found.end > 0); lanes; lanes &= lanes - 1) {
-      const int lane = __ffs(lanes) - 1;
-      const Run run = {__shfl_sync(kAllLanes, found.begin, lane),
-                       __shfl_sync(kAllLanes, found.end, lane)};
-      fold_long_run<Fold>(args, run, strip);
+  if constexpr (Fold::kOrderFree) {
+    if (args.folds_pieces) {
+      const SortedKeys& keys = args.scatter.keys;
+      const Range piece = args.pieces.range(args.strips.group());
+      const u64 key = keys[u32(piece.begin)];
+      const RunColumn<Fold> terms = {args.scatter, args.scatter.row.at(args.strips.item()).of[1]};
+      const bool is_within_one = key == keys[u32(piece.end) - 1] && key != keys.ignored;
+      return fold_piece<Fold>(terms, is_within_one, args.strips, args.pieces);
     }
   }
+  fold_own_runs<Fold>(args);
 }

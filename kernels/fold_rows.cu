@@ -7,12 +7,9 @@
 
 struct FoldRowsArgs {
   SortedScatter scatter;
-  Source updates;
   u64 row_words;
   Divisor strip_count;
   Divisor strip_words;
-  Nest<1> slots;  // original position -> updates
-  Nest<2> row;    // out, updates
 };
 
 template <class Fold, class Word>
@@ -47,7 +44,7 @@ __global__ void __launch_bounds__(kThreads) fold_rows(const __grid_constant__ Fo
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < row_count; i += kThreads) {
     const u32 slot = Fold::kOverwrites ? runs.bounds[i + 1] - 1 : first_slot + i;
-    rows[i] = args.slots.at(scatter.position_of(slot)).of[0];
+    rows[i] = scatter.slots.at(scatter.position_of(slot)).of[0];
   }
   __syncthreads();
 
@@ -56,14 +53,14 @@ __global__ void __launch_bounds__(kThreads) fold_rows(const __grid_constant__ Fo
     const u32 run = args.strip_words.quotient(task);
     const u64 word = strip * args.strip_words.value + args.strip_words.remainder(task);
     if (word >= args.row_words) continue;
-    const auto [out_column, update_column] = args.row.at(word).of;
+    const auto [out_column, update_column] = scatter.row.at(word).of;
     const u32 begin = runs.bounds[run];
     char* const place = scatter.place_of(begin) + out_column;
     if constexpr (Fold::kOverwrites) {
-      store(place, args.updates.read<Word>(rows[run] + update_column));
+      store(place, scatter.updates.read<Word>(rows[run] + update_column));
     } else {
       Chain<Fold, Word> chain(place, scatter.include_self);
-      append_rows(chain, args.updates, update_column, rows + (begin - first_slot),
+      append_rows(chain, scatter.updates, update_column, rows + (begin - first_slot),
                   runs.bounds[run + 1] - begin);
       store_anywhere(place, chain.result());
     }

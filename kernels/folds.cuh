@@ -1,6 +1,9 @@
 // The reductions. A fold lifts each Item to a State, steps through the states in order, and
 // finishes the last one into an Item. Starting from identity() gives the same bits as starting
 // from the first value.
+//
+// A fold is order-free if its states give the same bits in any order and any grouping. It may then
+// be folded as a tree or in tables, and its State may be any plain struct.
 #pragma once
 #include "floats.cuh"
 
@@ -9,15 +12,45 @@ template <class ItemType, class StateType = ItemType> struct FoldBase {
   using State = StateType;
   static constexpr bool kOverwrites = false;  // only the last update needs reading
   static constexpr bool kCounts = false;      // finish() uses the count
+  static constexpr bool kOrderFree = true;
+  static constexpr bool kRanks = false;  // lift() also takes a rank, which grows with the position
 
   DEVICE static State identity() { return State{}; }
   DEVICE static State lift(Item item) { return State(item); }
   DEVICE static Item finish(State state, u64) { return Item(state); }
 };
 
+// The position of the value that a place held.
+constexpr u64 kBeforeAll = ~0ull;
+
+template <class Fold> DEVICE typename Fold::State lift_at(typename Fold::Item item, u64 position) {
+  if constexpr (Fold::kRanks) {
+    return Fold::lift(item, position + 1);
+  } else {
+    return Fold::lift(item);
+  }
+}
+
+// Kept beside a state: how many values it holds where the fold needs that, or else whether any.
+template <class Fold> using Mark = WordOf<Fold::kCounts ? 4 : 1>;
+
 template <class Word> struct Overwrite : FoldBase<Word> {
   static constexpr bool kOverwrites = true;
+  static constexpr bool kOrderFree = false;
   DEVICE static Word step(Word, Word next) { return next; }
+};
+
+template <class Bits> struct alignas(2 * sizeof(Bits)) Ranked {
+  Bits rank, bits;
+};
+
+// An overwrite that is order-free, since each word carries its rank.
+template <class Word, class Bits = WordOf<(sizeof(Word) < 4 ? 4 : sizeof(Word))>>
+struct Latest : FoldBase<Word, Ranked<Bits>> {
+  static constexpr bool kRanks = true;
+  DEVICE static Ranked<Bits> lift(Word word, u64 rank) { return {Bits(rank), word}; }
+  DEVICE static Ranked<Bits> step(Ranked<Bits> a, Ranked<Bits> b) { return a.rank > b.rank ? a : b; }
+  DEVICE static Word finish(Ranked<Bits> state, u64) { return Word(state.bits); }
 };
 
 struct Any : FoldBase<u8> {
@@ -67,6 +100,7 @@ template <class T> struct IntegerMean : FoldBase<T, u64> {
 template <class Format>
 struct FloatArithmetic : FoldBase<typename Format::Bits, typename Format::Wide::Bits> {
   using State = typename Format::Wide::Bits;
+  static constexpr bool kOrderFree = false;
   DEVICE static State lift(typename Format::Bits item) { return Format::widen(item); }
   DEVICE static typename Format::Bits finish(State state, u64) { return Format::narrow(state); }
 };

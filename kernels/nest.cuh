@@ -73,11 +73,11 @@ template <int Operands> struct Nest {
 };
 
 // Gives each thread N positions a block apart, so that a warp's accesses are neighbours.
-template <class Count, int N>
+template <int Threads = kThreads, class Count, int N>
 DEVICE void deal_positions(Count first, Count end, Count (&positions)[N], bool (&live)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    positions[i] = first + i * kThreads + threadIdx.x;
+    positions[i] = first + i * Threads + threadIdx.x;
     live[i] = positions[i] < end;
   }
 }

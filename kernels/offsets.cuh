@@ -2,11 +2,6 @@
 #pragma once
 #include "indices.cuh"
 
-struct Segment {
-  u64 begin, end;
-  DEVICE u64 length() const { return end - begin; }
-};
-
 struct Offsets {
   Integers integers;
   i64 stride;
@@ -14,7 +9,7 @@ struct Offsets {
   u64 position_count;
 
   // The offsets at `first` and `last`, extended to 64 bits.
-  DEVICE Segment read(u64 first, u64 last) const {
+  DEVICE Range read(u64 first, u64 last) const {
     const i64 addresses[2] = {i64(first) * stride, i64(last) * stride};
     u64 values[2];
     integers.read(addresses, {true, true}, 0, values);
@@ -26,8 +21,21 @@ struct Offsets {
   }
 
   // The positions of the segments from `first` up to `last`, whatever the offsets hold.
-  DEVICE Segment covered(u64 first, u64 last) const {
-    const Segment raw = read(first, last);
+  DEVICE Range covered(u64 first, u64 last) const {
+    const Range raw = read(first, last);
     return {clamp(raw.begin), larger(clamp(raw.begin), clamp(raw.end))};
+  }
+  DEVICE Range segment(u64 number) const { return covered(number, number + 1); }
+
+  // The segment that holds a position, if the offsets never decrease. Otherwise some segment.
+  DEVICE u64 search(u64 position) const {
+    u64 low = 0, high = segment_count;
+    while (high - low > 1) {
+      const u64 middle = (low + high) / 2;
+      const bool is_before = clamp(read(middle, middle).begin) <= position;
+      low = is_before ? middle : low;
+      high = is_before ? high : middle;
+    }
+    return low;
   }
 };

@@ -46,7 +46,7 @@ struct Walk {
   DEVICE Walk(const Panel& panel, const Steps& steps, u32 lines) {
     inner_extent = u32(panel.inner.value);
     cursor = Cursor::at(panel, steps, threadIdx.x);
-    stride = Cursor::at(panel, steps, kThreads);
+    stride = Cursor::at(panel, steps, blockDim.x);
     // From just past the end of one run of the inner extent to the start of the next.
     const Panel::Cell past = panel.cell_at(0, inner_extent);
     carry = Cursor::at(panel, steps, inner_extent);
@@ -57,7 +57,7 @@ struct Walk {
   }
 
   // The same in every thread.
-  DEVICE u32 length() const { return (outer_end * inner_extent + kThreads - 1) / kThreads; }
+  DEVICE u32 cell_count() const { return outer_end * inner_extent; }
   DEVICE bool is_over() const { return cursor.outer >= outer_end; }
   DEVICE bool is_at_cell() const { return !is_over() && cursor.inner < inner_end; }
 

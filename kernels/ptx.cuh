@@ -12,6 +12,13 @@ DEVICE bool has_bit(u32 bits, u32 mask) {
   return kept != 0;
 }
 
+// Gives a value that the compiler takes to be new each time. Otherwise it works out all that
+// follows from it ahead of a loop, and spills the results.
+DEVICE u32 afresh(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 DEVICE u32 float_add(u32 a, u32 b) {
   u32 sum;
   asm("add.rn.f32 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));

@@ -1,9 +1,7 @@
 // Counts how often each digit occurs in each chunk of keys.
 //
-// The first pass also makes the keys, which saves reading them back. A key numbers the place that
-// a slot's index names, so -1 and size - 1 get the same one; ignored slots sort last.
-#include "indices.cuh"
-#include "nest.cuh"
+// The first pass also makes the keys, which saves reading them back.
+#include "keys.cuh"
 #include "radix.cuh"
 
 struct RadixCountArgs {
@@ -14,9 +12,7 @@ struct RadixCountArgs {
 struct MakeKeysArgs {
   char* keys;
   RadixPass radix;
-  u64 ignored_key;
-  Indices indices;
-  Nest<2> slots;  // keys, indices
+  KeyMaker maker;
 };
 
 constexpr int kCountLoads = 4;
@@ -24,7 +20,7 @@ constexpr int kCountLoads = 4;
 // `read(slots, live, keys)` supplies kCountLoads keys.
 template <class Key, class Read> DEVICE void count_chunk(const RadixPass& pass, Read read) {
   __shared__ u32 counters[kWarps][kMaxDigits];
-  pass.clear_warp_counters(counters[warp_id()]);
+  pass.digit.clear_warp_counters(counters[warp_id()]);
   const u32 end = pass.chunk_end();
 #pragma unroll 1
   for (u32 first = pass.chunk_begin(); first < end; first += kThreads * kCountLoads) {
@@ -33,17 +29,18 @@ template <class Key, class Read> DEVICE void count_chunk(const RadixPass& pass, 
     deal_positions(first, end, slots, live);
     Key keys[kCountLoads];
     read(slots, live, keys);
+    keep_loads_together();
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) {
-      pass.count_in_warp(counters[warp_id()], pass.digit_of(keys[i]), live[i]);
+      pass.digit.count_in_warp(counters[warp_id()], keys[i], live[i]);
     }
   }
   __syncthreads();
-  for (u32 digit = threadIdx.x; digit < pass.digit_count(); digit += kThreads) {
+  for (u32 value = threadIdx.x; value < u32(pass.digit.count); value += kThreads) {
     u32 count = 0;
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) count += counters[w][digit];
-    pass.chunk_count(digit) = count;
+    for (int w = 0; w < kWarps; ++w) count += counters[w][value];
+    pass.count_of(blockIdx.x, value) = count;
   }
 }
 
@@ -53,7 +50,7 @@ __global__ void __launch_bounds__(kThreads)
   const Key* const stored = reinterpret_cast<const Key*>(args.keys);
   count_chunk<Key>(args.radix, [&](const auto& slots, const auto&, auto& keys) {
     // Clamped rather than skipped: the ballots leave too few predicates to issue these together.
-    const u32 last = u32(args.radix.key_count) - 1;
+    const u32 last = args.radix.chunk_end() - 1;
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) keys[i] = stored[smaller(slots[i], last)];
   });
@@ -63,15 +60,9 @@ template <class Key>
 __global__ void __launch_bounds__(kThreads) make_keys(const __grid_constant__ MakeKeysArgs args) {
   Key* const stored = reinterpret_cast<Key*>(args.keys);
   count_chunk<Key>(args.radix, [&](const auto& slots, const auto& live, auto& keys) {
-    i64 offsets[2][kCountLoads];
-    args.slots.locate(slots, offsets);
-    bool found[kCountLoads];
-#pragma unroll
-    for (int i = 0; i < kCountLoads; ++i) found[i] = live[i];
-    args.indices.resolve(offsets[1], found, offsets[0]);
+    args.maker.make(slots, live, keys);
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) {
-      keys[i] = found[i] ? Key(offsets[0][i]) : Key(args.ignored_key);
       if (live[i]) stored[slots[i]] = keys[i];
     }
   });

@@ -6,7 +6,6 @@
 
 struct RadixScanArgs {
   u32* totals;  // [digit]
-  u64 chunk_count;
   RadixPass radix;
 };
 
@@ -17,16 +16,16 @@ __global__ void __launch_bounds__(kThreads) radix_scan(const __grid_constant__ R
   const u32 column = threadIdx.x % DigitsPerBlock;
   const u32 range = threadIdx.x / DigitsPerBlock;
   const u32 digit = blockIdx.x * DigitsPerBlock + column;
-  const bool live = digit < args.radix.digit_count();
-  const u32 range_length = (u32(args.chunk_count) + kRanges - 1) / kRanges;
+  const bool live = digit < args.radix.digit.count;
+  const u32 chunk_count = u32(args.radix.chunk_count);
+  const u32 range_length = (chunk_count + kRanges - 1) / kRanges;
   const u32 begin = range * range_length;
-  const u32 end = live ? smaller(begin + range_length, u32(args.chunk_count)) : 0;
-  u32* const counts = args.radix.counts + digit;
-  const u32 bits = u32(args.radix.bits);
+  const u32 end = live ? smaller(begin + range_length, chunk_count) : 0;
+  const auto count_in = [&](u32 chunk) -> u32& { return args.radix.count_of(chunk, digit); };
 
   u32 sum = 0;
 #pragma unroll 8
-  for (u32 chunk = begin; chunk < end; ++chunk) sum += counts[chunk << bits];
+  for (u32 chunk = begin; chunk < end; ++chunk) sum += count_in(chunk);
   range_sums[range][column] = sum;
   __syncthreads();
 
@@ -38,10 +37,10 @@ __global__ void __launch_bounds__(kThreads) radix_scan(const __grid_constant__ R
   for (u32 first = begin; first < end; first += kLoads) {
     u32 batch[kLoads];
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) batch[i] = first + i < end ? counts[(first + i) << bits] : 0;
+    for (int i = 0; i < kLoads; ++i) batch[i] = first + i < end ? count_in(first + i) : 0;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      if (first + i < end) counts[(first + i) << bits] = before;
+      if (first + i < end) count_in(first + i) = before;
       before += batch[i];
     }
   }

@@ -38,19 +38,71 @@ struct alignas(8) Run {
   u32 begin, end;
 };
 
+constexpr int kMarksPerLoad = sizeof(u128);
+
+// The runs that were set aside. Every `longest`-th slot is a probe, so a longer run holds one, and
+// is recorded under its first. The marks are few enough for every block to read them all.
+struct LongRuns {
+  u8* marks;  // [probe]: 1 where a run is recorded; null if none is set aside
+  Run* runs;  // [probe]
+  u64 probe_count;  // padded to whole loads
+  Divisor longest;  // of the runs that are not set aside
+
+  DEVICE u32 first_probe(u32 slot) const { return slot ? longest.quotient(slot - 1) + 1 : 0; }
+
+  // One warp marks the probes of a span's runs, which lie from `begin` to the end of the `last`.
+  DEVICE void record(u32 begin, Run last, bool is_long, u64 slot_count) const {
+    const u32 end = last.end == slot_count ? u32(probe_count) : first_probe(last.end);
+#pragma unroll 1
+    for (u32 probe = first_probe(begin) + lane_id(); probe < end; probe += kWarpSize) {
+      const bool is_marked = is_long && probe == first_probe(last.begin);
+      marks[probe] = is_marked;
+      if (is_marked) runs[probe] = last;
+    }
+  }
+
+  // Bit i is the mark of probe `first + i`.
+  DEVICE u32 marks_from(u32 first) const {
+    if (first >= probe_count) return 0;
+    const u128 bytes = *reinterpret_cast<const u128*>(marks + first);
+    constexpr u64 kGather = 0x0102040810204080;  // takes the low bit of each byte to the top byte
+    return u32(bytes.low * kGather >> 56 | bytes.high * kGather >> 56 << 8);
+  }
+};
+
 // What the kernels that fold runs have in common.
 struct SortedScatter {
   char* out;
+  Source updates;
   i64 include_self;
   SortedKeys keys;
-  const char* payloads;  // sorted with the keys: the slots' original positions, or their updates
-  Run* long_runs;        // [span], empty where the span has none; null if none is set aside
+  const char* payloads;  // sorted with the keys: the slots' original positions,
+  i64 carried;           // or their updates themselves
   u64 span;              // slots in a span, at most kMaxSpan
-  u64 longest_run;       // of those that are not set aside
-  Nest<1> places;        // key -> out
+  LongRuns long_runs;
+  Nest<1> places;  // key -> out
+  Nest<1> slots;   // original position -> updates
+  Nest<2> row;     // out, updates
 
   DEVICE char* place_of(u32 slot) const { return out + places.at(keys[slot]).of[0]; }
   DEVICE u32 position_of(u32 slot) const { return reinterpret_cast<const u32*>(payloads)[slot]; }
+
+  // Reads one word of each sorted slot's row, `column(i)` bytes into it.
+  template <class Word, int N, class Column>
+  DEVICE void read_updates(const u32 (&sorted)[N], Column column, Word (&words)[N]) const {
+    if (carried) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) words[i] = reinterpret_cast<const Word*>(payloads)[sorted[i]];
+      return;
+    }
+    u32 positions[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) positions[i] = position_of(sorted[i]);
+    i64 rows[1][N];
+    slots.locate(positions, rows);
+#pragma unroll
+    for (int i = 0; i < N; ++i) words[i] = updates.read<Word>(rows[0][i] + column(i));
+  }
 };
 
 // Run r covers the slots from bounds[r] to bounds[r + 1].
@@ -103,17 +155,17 @@ DEVICE SpanRuns find_runs(const SortedScatter& scatter, u32 span_index, bool rec
   }
   __syncthreads();
 
+  if (prefix.total == 0) return {bounds, 0};
   if (warp_id() == 0) {
-    Run last = {0, 0};
-    if (prefix.total > 0 && keys[end - 1] != keys.ignored) {
-      last = {bounds[prefix.total - 1], keys.end_of_run(end - 1)};
-    }
-    const bool is_long = last.end - last.begin > scatter.longest_run;
+    const bool is_ignored = keys[end - 1] == keys.ignored;
+    const Run last = {bounds[prefix.total - 1], is_ignored ? u32(keys.count) : keys.end_of_run(end - 1)};
+    const bool is_long = !is_ignored && last.end - last.begin > scatter.long_runs.longest.value;
     if (lane_id() == 0) {
-      const bool keeps_last = last.end > 0 && !is_long;
-      if (keeps_last) bounds[prefix.total] = last.end;
-      kept_count = keeps_last || prefix.total == 0 ? prefix.total : prefix.total - 1;
-      if (records && scatter.long_runs) scatter.long_runs[span_index] = is_long ? last : Run{0, 0};
+      bounds[prefix.total] = last.end;
+      kept_count = prefix.total - (is_ignored || is_long);
+    }
+    if (records && scatter.long_runs.marks) {
+      scatter.long_runs.record(bounds[0], last, is_long, keys.count);
     }
   }
   __syncthreads();

@@ -1,11 +1,14 @@
 // out[s] = the fold of x[indices[p]] * weights[p] over the positions p of segment s.
 //
-// A block takes a few segments and a strip of the row, and a thread folds one word of one segment
-// in registers. A segment that dwarfs the others in its block would leave them idle while it waits
-// for memory, so the whole block loads its rows instead, and its own threads fold from shared
-// memory.
+// A thread folds one word of one segment in registers, and a block takes a few segments and a strip
+// of the row. A long segment would keep a few threads waiting for memory at every step, so it is
+// left to the first blocks of the grid, which fold it in narrow strips, side by side.
+//
+// Only the offsets say which segments are long. Every `longest`-th position is a probe, so a longer
+// segment holds one, and those blocks search the offsets for their share of the probes. Where the
+// shapes say that segments are few and long, each has such blocks of its own, and there are no others.
 #include "chain.cuh"
-#include "nest.cuh"
+#include "long_folds.cuh"
 #include "offsets.cuh"
 
 struct SegmentReduceArgs {
@@ -21,8 +24,14 @@ struct SegmentReduceArgs {
   u64 block_segments;
   Divisor strip_count;
   Divisor strip_words;
-  u64 longest_segment;  // of those that are always left to their own threads
-  Nest<3> row;          // x, weights, out
+  Nest<3> row;  // x, weights, out
+  Divisor longest;   // of the segments that are left to their own threads
+  u64 long_blocks;
+  u64 block_probes;  // at most kThreads; 0 where each segment has its own blocks
+  Strips strips;
+  Pieces pieces;
+  i64 folds_pieces;  // rather than segments
+  Nest<3> items;     // the row again, number by number
 };
 
 // Stands for a weight format where there are no weights.
@@ -32,7 +41,8 @@ struct Unweighted {
 template <class Weight> constexpr bool kWeighs = sizeof(typename Weight::Bits) > 1;
 
 constexpr int kOwnLoads = 6;  // each holds a predicate, and a thread has seven
-constexpr int kSharedLoads = 4;
+constexpr int kResolvedLoads = 8;
+constexpr u64 kNoSegment = ~0ull;
 
 template <class Word, class Weight, int N> struct Terms {
   Word words[N];
@@ -69,85 +79,151 @@ template <class Fold, class Word, class Weight> struct Column {
     return terms;
   }
 
-  template <int N>
-  DEVICE static void append(Chain<Fold, Word>& chain, const Terms<Word, Weight, N>& terms, u32 i) {
-    if (!terms.found[i]) return;
-    if constexpr (kWeighs<Weight>) {
-      const auto weight = Weight::widen(terms.weights[i]);
-      chain.append(terms.words[i], [=](auto state) { return float_multiply(state, weight); });
-    } else {
-      chain.append(terms.words[i]);
-    }
+  DEVICE static typename Fold::State weigh(typename Fold::State state, typename Weight::Bits weight) {
+    if constexpr (kWeighs<Weight>) state = float_multiply(state, Weight::widen(weight));
+    return state;
   }
 
-  DEVICE void fold_alone(Chain<Fold, Word>& chain, Segment segment) const {
+  DEVICE void fold_alone(Chain<Fold, Word>& chain, Range segment) const {
 #pragma unroll 1
     for (u64 first = segment.begin; first < segment.end; first += kOwnLoads) {
       const auto terms = load_terms<kOwnLoads>(first, 1, segment.end);
 #pragma unroll
-      for (int i = 0; i < kOwnLoads; ++i) append(chain, terms, i);
+      for (int i = 0; i < kOwnLoads; ++i) {
+        if (!terms.found[i]) continue;
+        chain.append(terms.words[i], [&](auto state) { return weigh(state, terms.weights[i]); });
+      }
     }
   }
 
-  // Every thread of the block must call it. Those that `load` take every block_segments-th
-  // position, from the `team`-th on; those that `fold` own the segment.
-  DEVICE void fold_together(Chain<Fold, Word>& chain, Segment segment, u32 team, bool loads,
-                            bool folds) const {
-    __shared__ Terms<Word, Weight, kThreads * kSharedLoads> stage;
-    const u32 teams = u32(args.block_segments), width = u32(args.strip_words.value);
-    const u32 round = teams * kSharedLoads;
-    const u64 end = loads ? segment.end : 0;
-    // Each round's loads are in flight while the round before is folded.
-#pragma unroll 1
-    for (u64 first = segment.begin; first < segment.end + round; first += round) {
-      const auto terms = load_terms<kSharedLoads>(first + team, teams, end);
-      if (folds && first > segment.begin) {
-#pragma unroll 4
-        for (u32 p = 0; p < round; ++p) append(chain, stage, (p - team) * width + threadIdx.x);
-      }
-      __syncthreads();
-#pragma unroll
-      for (int i = 0; i < kSharedLoads; ++i) {
-        if (!loads) continue;
-        const u32 at = i * teams * width + threadIdx.x;
-        stage.found[at] = terms.found[i];
-        if (!terms.found[i]) continue;
-        stage.words[at] = terms.words[i];
-        if constexpr (kWeighs<Weight>) stage.weights[at] = terms.weights[i];
-      }
-      __syncthreads();
+  DEVICE static auto lifted(Word word, typename Weight::Bits weight, u64 position) {
+    return weigh(lift_at<Fold>(typename Fold::Item(word), position), weight);
+  }
+
+  // As long_folds.cuh asks, for a Word of one item.
+  template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
+    if (!args.indices.component_count && first + (N - 1) * step < end) {
+      lift_plain<N>(first, step, take);
+      return N;
     }
+    // Weights would not fit the registers all at once.
+    constexpr int kWave = kWeighs<Weight> ? N / 2 : N;
+    u32 count = 0;
+#pragma unroll 1
+    for (u32 done = 0; done < N; done += kWave) {
+      const auto take_later = [&](u32 i, auto state) { take(done + i, state); };
+      count += lift_checked<kWave>(first + done * step, step, end, take_later);
+    }
+    return count;
+  }
+
+  // Without indices or an end to look out for, an address costs one addition.
+  template <int N, class Take> DEVICE void lift_plain(u64 first, u32 step, Take take) const {
+    const char* row = args.x + x_offset + i64(first) * args.x_step;
+    const char* weight = args.weights + weight_offset + i64(first) * args.weight_step;
+    Terms<Word, Weight, N> terms = {};
+#pragma unroll
+    for (int i = 0; i < N; ++i, row += step * args.x_step, weight += step * args.weight_step) {
+      terms.words[i] = load<Word>(row);
+      if constexpr (kWeighs<Weight>) terms.weights[i] = load<typename Weight::Bits>(weight);
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) take(i, lifted(terms.words[i], terms.weights[i], first + i * step));
+  }
+
+  template <int N, class Take>
+  DEVICE u32 lift_checked(u64 first, u32 step, u64 end, Take take) const {
+    constexpr int kBatch = N % kResolvedLoads ? N : kResolvedLoads;
+    Terms<Word, Weight, kBatch> batches[N / kBatch];
+#pragma unroll
+    for (int b = 0; b < N / kBatch; ++b) {
+      batches[b] = load_terms<kBatch>(first + b * kBatch * step, step, end);
+    }
+    u32 count = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const auto& [words, weights, found] = batches[i / kBatch];
+      const int at = i % kBatch;
+      take(i, found[at] ? lifted(words[at], weights[at], first + i * step) : Fold::identity());
+      count += found[at];
+    }
+    return count;
   }
 };
+
+DEVICE u64 first_probe(const SegmentReduceArgs& args, Range segment) {
+  return args.longest.quotient(segment.begin + args.longest.value - 1);
+}
+
+// The long segment whose first probe this is. Among offsets that decrease the search may miss it,
+// and then its own threads, which search too, keep it.
+DEVICE u64 long_segment_at(const SegmentReduceArgs& args, u64 probe) {
+  const u64 number = args.offsets.search(probe * args.longest.value);
+  const Range segment = args.offsets.segment(number);
+  const bool is_long = segment.length() > args.longest.value;
+  return is_long && first_probe(args, segment) == probe ? number : kNoSegment;
+}
+
+template <class Fold, class Weight> DEVICE void fold_long_segments(const SegmentReduceArgs& args) {
+  using Word = WordOf<sizeof(typename Fold::Item)>;
+  __shared__ u64 found[kThreads];
+  const Strips& strips = args.strips;
+  const auto item = args.items.at(strips.item());
+  const Column<Fold, Word, Weight> column = {args, item.of[0], item.of[1]};
+  if constexpr (Fold::kOrderFree) {
+    if (args.folds_pieces) {
+      const Range piece = args.pieces.range(strips.group());
+      const Range around = args.offsets.segment(args.offsets.search(piece.begin));
+      const bool is_within_one = around.begin <= piece.begin && piece.end <= around.end;
+      return fold_piece<Fold>(column, is_within_one, strips, args.pieces);
+    }
+  }
+
+  if (threadIdx.x < args.block_probes) {
+    found[threadIdx.x] = long_segment_at(args, strips.group() * args.block_probes + threadIdx.x);
+  }
+  const bool found_any = __syncthreads_or(threadIdx.x < args.block_probes && found[threadIdx.x] != kNoSegment);
+#pragma unroll 1
+  for (u32 i = 0; i < (found_any ? u32(args.block_probes) : !args.block_probes); ++i) {
+    const u64 number = args.block_probes ? found[i] : strips.group();
+    if (number == kNoSegment) continue;
+    Tally<Fold> tally;
+    fold_long(tally, column, args.offsets.segment(number), strips, args.pieces);
+    if (!strips.writes()) continue;
+    const i64 out_offset = args.items.at(strips.first_item() + afresh(strips.column())).of[2];
+    store(args.out + i64(number) * args.out_step + out_offset,
+          tally.count > 0 ? Word(Fold::finish(tally.state, tally.count))
+                          : args.fill.read<Word>(out_offset));
+  }
+}
+
+template <class Fold, class Word, class Weight>
+DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
+  const u32 team = args.strip_words.quotient(threadIdx.x);
+  const u64 number = args.strip_count.quotient(block) * args.block_segments + team;
+  const u64 word = args.strip_count.remainder(block) * args.strip_words.value +
+                   args.strip_words.remainder(threadIdx.x);
+  if (team >= args.block_segments || number >= args.offsets.segment_count || word >= args.row_words) {
+    return;
+  }
+  const Range segment = args.offsets.segment(number);
+  if (segment.length() > args.longest.value &&
+      long_segment_at(args, first_probe(args, segment)) == number) {
+    return;
+  }
+  const auto [x_offset, weight_offset, out_offset] = args.row.at(word).of;
+  Chain<Fold, Word> chain;
+  Column<Fold, Word, Weight>{args, x_offset, weight_offset}.fold_alone(chain, segment);
+  store(args.out + i64(number) * args.out_step + out_offset,
+        chain.count > 0 ? chain.result() : args.fill.read<Word>(out_offset));
+}
 
 template <class Fold, class Word, class Weight>
 __global__ void __launch_bounds__(kThreads, 2)
     segment_reduce(const __grid_constant__ SegmentReduceArgs args) {
-  const Offsets& offsets = args.offsets;
-  const u64 first = args.strip_count.quotient(blockIdx.x) * args.block_segments;
-  const u64 last = smaller(first + args.block_segments, offsets.segment_count);
-  const u32 team = args.strip_words.quotient(threadIdx.x);
-  const u64 word = args.strip_count.remainder(blockIdx.x) * args.strip_words.value +
-                   args.strip_words.remainder(threadIdx.x);
-  const bool loads = team < args.block_segments && word < args.row_words;
-  const bool owns = loads && first + team < last;
-  const auto [x_offset, weight_offset, out_offset] = args.row.at(word).of;
-  const Column<Fold, Word, Weight> column = {args, x_offset, weight_offset};
-
-  const Segment own = owns ? offsets.covered(first + team, first + team + 1) : Segment{0, 0};
-  const u64 longest = args.longest_segment + offsets.covered(first, last).length() / 4;
-  Chain<Fold, Word> chain;
-  if (own.length() <= longest) column.fold_alone(chain, own);
-  if (__syncthreads_or(own.length() > longest)) {
-#pragma unroll 1
-    for (u64 s = first; s < last; ++s) {
-      const Segment segment = offsets.covered(s, s + 1);
-      if (segment.length() <= longest) continue;
-      column.fold_together(chain, segment, team, loads, owns && s == first + team);
-    }
-  }
-  if (owns) {
-    store(args.out + i64(first + team) * args.out_step + out_offset,
-          chain.count > 0 ? chain.result() : args.fill.read<Word>(out_offset));
+  if (blockIdx.x < args.long_blocks) {
+    fold_long_segments<Fold, Weight>(args);
+  } else {
+    fold_short_segments<Fold, Word, Weight>(args, blockIdx.x - u32(args.long_blocks));
   }
 }

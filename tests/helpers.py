@@ -15,21 +15,27 @@ from gpuidx.conformance._verdicts import expected
 ROOT = Path(__file__).parents[1]
 
 # Changes to the tuning table that send small calls to each kernel.
-_SORTED = {"tiles_row_bytes": 0, "few_always": 0, "few_longest": 0}
+_NO_TILES = {"tiles_row_bytes": 0, "few_always": 0, "few_longest": 0}
+_SORTED = {**_NO_TILES, "last_comparisons": 0, "table_cells": 0}
+_LONG = {
+    **_SORTED,
+    "rows_longest_run": 2,
+    "rows_block_words": 8,
+    "narrow_longest_run": 2,
+    "narrow_span": 8,
+    "digit_bits": 3,
+    "longest_segment": 1,
+}
 FORCING = {
     "default": {},
     "few": {"tiles_row_bytes": 0, "few_always": 1024},
     "tiles": {"tiles_row_bytes": 2**30, "tiles_many_lines": 0, "tiles_places_per_update": 2**30},
-    "sorted": _SORTED,
-    "long_runs": {
-        **_SORTED,
-        "rows_longest_run": 2,
-        "rows_block_words": 8,
-        "flat_longest_run": 2,
-        "flat_span": 8,
-        "digit_bits": 3,
-        "longest_segment": 0,
-    },
+    "tables": {**_NO_TILES, "last_comparisons": 0},
+    "last_or_narrow": {**_NO_TILES, "table_cells": 0, "narrow_mean_run": 0},
+    "sorted": {**_SORTED, "narrow_mean_run": 2**30},
+    "long_runs": _LONG,
+    "pieces": {**_LONG, "pieces_items": 0, "least_piece_items": 4},
+    "passes": {**_SORTED, "block_sort_keys": 0, "digit_bits": 2, "narrow_row_bytes": 0},
     "wide": {**_SORTED, "narrow_offset_limit": 0},
     "special_moves": {"unaligned_row_bytes": 16, "transpose_extent": 2},
 }

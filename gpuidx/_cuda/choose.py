@@ -5,10 +5,20 @@ So a program can be cached and captured, and every choice gives the same bits.
 
 from functools import lru_cache
 
-from gpuidx import _shapes
+from gpuidx import _plan
 from gpuidx._backend import Writing
 from gpuidx._cuda.arrays import WIDEST_WORD, Layout
-from gpuidx._cuda.launches import checks, few, moves, runs, segments, sort, tiles
+from gpuidx._cuda.launches import (
+    checks,
+    few,
+    moves,
+    overwrites,
+    runs,
+    segments,
+    sort,
+    tables,
+    tiles,
+)
 from gpuidx._cuda.launches.maps import Move, Scatter, copy_map, gather_map, scatter_map
 from gpuidx._cuda.program import (
     INDICES,
@@ -27,7 +37,7 @@ from gpuidx._cuda.tuning import Hardware, Tuning
 from gpuidx._dtypes import Fold
 from gpuidx._layout import broadcast_strides
 from gpuidx._shapes import Indexing
-from gpuidx._types import Mode
+from gpuidx._types import Mode, Shape
 
 _cached = lru_cache(maxsize=1024)
 
@@ -53,7 +63,9 @@ def gather(
     builder = Builder(hardware, tuning)
     target = operand(OUT, out)
     has_work = bool(target.size and target.item_size)
-    index, reader = _indices(builder, indexing, indices, mode, fresh and has_work)
+    index, reader = _indices(
+        builder, indices, indexing.sizes, indexing.tupled, mode, fresh and has_work
+    )
     if has_work:
         move = gather_map(indexing, operand(X, x), index, reader, target)
         (moves.gather_unaligned if _is_unaligned(tuning, move) else moves.gather)(builder, move)
@@ -77,7 +89,9 @@ def scatter(
     builder = Builder(hardware, tuning)
     target, initial = operand(OUT, out), operand(X, x) if x else None
     has_work = bool(target.size and target.item_size) and 0 not in indexing.shape
-    index, reader = _indices(builder, indexing, indices, mode, fresh and has_work)
+    index, reader = _indices(
+        builder, indices, indexing.sizes, indexing.tupled, mode, fresh and has_work
+    )
     if has_work:
         values = operand(SOURCE, updates)
         if writing.fold:
@@ -93,7 +107,7 @@ def group(
     hardware: Hardware, tuning: Tuning, indexing: Indexing, indices: Layout, mode: Mode
 ) -> Program:
     builder = Builder(hardware, tuning)
-    index, reader = _indices(builder, indexing, indices, mode, 0 not in indexing.shape)
+    index, reader = _indices(builder, indices, indexing.sizes, False, mode, 0 not in indexing.shape)
     sort.group(builder, index, reader, indexing.x_shape[0])
     return builder.build()
 
@@ -119,8 +133,7 @@ def segment_reduce(
         builder.wait_for_flag()
     index, reader = None, NO_INDICES
     if indices:
-        indexing = _shapes.along_axis(rows.shape[:1], (position_count,), 0, 0)
-        index, reader = _indices(builder, indexing, indices, mode, inline=False)
+        index, reader = _indices(builder, indices, rows.shape[:1], False, mode, inline=False)
     if target.size:
         scales = operand(WEIGHTS, weights) if weights else None
         scales = scales and _aligned(builder, scales, scales.item_size)
@@ -168,36 +181,65 @@ def _scatter(builder: Builder, job: Scatter, x: Operand | None) -> None:
         return
     if x:
         _copy(builder, x, job.out)
-    is_few = job.list_length <= tuning.few_always or (
-        job.list_length <= tuning.few_longest
-        and few.comparisons(tuning, job) <= tuning.few_comparisons
-    )
     # Tiles read every place of a line, so their cost follows the updates only if those are dense.
     is_dense = lines and lines.length <= tuning.tiles_places_per_update * job.list_length
-    if lines and is_dense:
+    if job.needs_no_winner:
+        overwrites.overwrite_all(builder, job)
+    elif lines and is_dense:
         tiles.scatter_tiles(builder, job, lines)
-    elif is_few:
+    elif _is_few(tuning, job):
         few.scatter_few(builder, job)
-    elif job.has_dense_scalar_rows:
-        runs.fold_flat(builder, job)
+    elif _is_cheap_to_scan(tuning, job):
+        overwrites.overwrite_last(builder, job)
+    elif table := tables.table_of(builder, job):
+        tables.fold_tables(builder, job, table)
+    elif _is_narrow(tuning, job):
+        runs.fold_narrow(builder, job)
     else:
         runs.fold_rows(builder, job)
 
 
+def _is_few(tuning: Tuning, job: Scatter) -> bool:
+    return job.list_length <= tuning.few_always or (
+        job.writing.fold is not None
+        and job.list_length <= tuning.few_longest
+        and few.comparisons(tuning, job) <= tuning.few_comparisons
+    )
+
+
+def _is_cheap_to_scan(tuning: Tuning, job: Scatter) -> bool:
+    """Whether it overwrites, and each block can afford to look through the rest of the list."""
+    return (
+        job.writing.fold is None
+        and job.slot_count * job.list_length <= tuning.last_comparisons
+        and (job.list_length <= tuning.last_always or runs.mean_run(job) <= tuning.last_mean_run)
+    )
+
+
+def _is_narrow(tuning: Tuning, job: Scatter) -> bool:
+    row = job.row(job.item_word)
+    return job.has_dense_scalar_rows or (
+        job.writing.fold is not None
+        and len(row) <= 1
+        and _plan.size(row) * job.item_word <= tuning.narrow_row_bytes
+        and runs.mean_run(job) >= tuning.narrow_mean_run
+    )
+
+
 def _indices(
-    builder: Builder, indexing: Indexing, layout: Layout, mode: Mode, inline: bool
+    builder: Builder, layout: Layout, sizes: Shape, tupled: bool, mode: Mode, inline: bool
 ) -> tuple[Operand, Indices]:
     """Make indices readable. Under "raise" the work itself checks them `inline`, where it reads
     them all and nobody will see its result; or else a kernel checks them before it starts.
     """
     index = operand(INDICES, layout)
     index = _aligned(builder, index, index.item_size)
-    reader = checks.indices_of(indexing, index, mode)
+    reader = checks.indices_of(index, sizes, tupled, mode)
     if mode != "raise" or not index.size:
         return index, reader
     if inline:
         return index, reader._replace(flag=builder.flag())
-    checks.check_indices(builder, index, reader, indexing.tupled)
+    checks.check_indices(builder, index, reader, tupled)
     builder.wait_for_flag()
     return index, reader
 

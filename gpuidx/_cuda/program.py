@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpuidx._cuda.arrays import Layout
-from gpuidx._cuda.structs import THREADS, Slot, Source
+from gpuidx._cuda.structs import THREADS, Slot, Source, Unused
 from gpuidx._cuda.tuning import Hardware, Tuning
-from gpuidx._layout import contiguous_strides
+from gpuidx._layout import alignment, contiguous_strides
 from gpuidx._types import Shape
 
 # What a call binds, in this order. The addresses of its scratch follow.
@@ -43,7 +43,7 @@ class Operand(NamedTuple):
 
     def is_aligned(self, size: int) -> bool:
         strides = (s for s, extent in zip(self.strides, self.shape, strict=True) if extent > 1)
-        return math.gcd(size, self.skew, *strides) == size
+        return alignment(size, self.skew, *strides) == size
 
 
 def operand(address: Slot, layout: Layout) -> Operand:
@@ -86,6 +86,8 @@ def _fields(args: tuple[Any, ...]) -> Iterator[Any]:
     for field in args:
         if isinstance(field, int | Slot):
             yield field
+        elif isinstance(field, Unused):
+            yield from itertools.repeat(0, field.fields)
         else:
             yield from _fields(field)
 

@@ -22,6 +22,12 @@ class Slot(NamedTuple):
 Pointer = Slot | int  # 0 is null
 
 
+class Unused(NamedTuple):
+    """The rest of an array, which a kernel never reads."""
+
+    fields: int
+
+
 class Divisor(NamedTuple):
     value: int
     fraction: int
@@ -41,13 +47,14 @@ class NestAxis(NamedTuple):
 class Nest(NamedTuple):
     rank: int
     axes: tuple[NestAxis, ...]
+    unused: Unused
 
 
 def nest(axes: Axes, operand_count: int) -> Nest:
-    unused = Axis(1, (0,) * operand_count)
-    used = [NestAxis(divisor(extent), strides) for extent, strides in reversed(axes or [unused])]
-    padding = [NestAxis(Divisor(0, 0, 0), unused.strides)] * (MAX_AXES - len(used))
-    return Nest(len(used), (*used, *padding))
+    single = Axis(1, (0,) * operand_count)
+    used = [NestAxis(divisor(extent), strides) for extent, strides in reversed(axes or [single])]
+    axis_fields = len(Divisor._fields) + operand_count
+    return Nest(len(used), tuple(used), Unused((MAX_AXES - len(used)) * axis_fields))
 
 
 class Source(NamedTuple):
@@ -75,14 +82,15 @@ class Indices(NamedTuple):
     component_count: int
     component_step: int
     components: tuple[Component, ...]
+    unused: Unused
 
     def stepping(self, *strides: int) -> "Indices":
         """The same indices, with what one step of each component adds to a place."""
-        used = [Component(c.size, s) for c, s in zip(self.components, strides, strict=False)]
-        return self._replace(components=(*used, *self.components[len(used) :]))
+        sizes = (component.size for component in self.components)
+        return self._replace(components=tuple(map(Component, sizes, strides)))
 
 
-NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, (Component(0, 0),) * MAX_COMPONENTS)
+NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, (), Unused(2 * MAX_COMPONENTS))
 
 
 class Offsets(NamedTuple):
@@ -92,11 +100,23 @@ class Offsets(NamedTuple):
     position_count: int
 
 
+class KeyMaker(NamedTuple):
+    ignored_key: int
+    indices: Indices
+    slots: Nest
+
+
+class Digit(NamedTuple):
+    shift: int
+    bits: int
+    count: int  # type: ignore[assignment]
+
+
 class RadixPass(NamedTuple):
     key_count: int
     chunk_keys: int
-    shift: int
-    bits: int
+    chunk_count: int
+    digit: Digit
     counts: Pointer
 
 
@@ -107,12 +127,41 @@ class SortedKeys(NamedTuple):
     ignored: int
 
 
+class LongRuns(NamedTuple):
+    marks: Pointer
+    runs: Pointer
+    probe_count: int
+    longest: Divisor
+
+
 class SortedScatter(NamedTuple):
     out: Pointer
+    updates: Source
     include_self: int
     keys: SortedKeys
     payloads: Pointer
-    long_runs: Pointer
+    carried: int
     span: int
-    longest_run: int
+    long_runs: LongRuns
     places: Nest
+    slots: Nest
+    row: Nest
+
+
+class Strips(NamedTuple):
+    row_items: int
+    count: Divisor  # type: ignore[assignment]
+    shift: int
+
+
+class Pieces(NamedTuple):
+    states: Pointer
+    counts: Pointer
+    shift: int
+
+
+class Tables(NamedTuple):
+    states: Pointer
+    counts: Pointer
+    table_count: int
+    cell_count: int

@@ -31,22 +31,47 @@ class Tuning:
     tiles_short_list: int = 4096  # or lists this short;
     tiles_places_per_update: int = 32  # in place, lines no more sparsely written than this
     tile_bytes: int = 32 * 1024  # shared memory that a tile aims for
+    tiles_threads: int = 1024  # blocks grow until a multiprocessor holds this many
+
+    # overwrite_last
+    last_comparisons: int = 2**30  # slots times the length of their list, at most;
+    last_always: int = 8192  # lists this short,
+    last_mean_run: int = 16  # or with no more slots than this for each place
+
+    # fold_tables
+    table_cells: int = 8192  # numbers of `out` that the indices can reach, 16384 at most,
+    table_row_items: int = 32  # in rows no longer than this
 
     # The radix sort
     digit_bits: int = 9  # at most
+    block_sort_keys: int = 4096  # one block sorts this many, 4096 at most
+    unscanned_chunks: int = 32  # keys that fit this many tiles need no radix_scan
     most_chunks: int = 1024
+    least_chunk_keys: int = 1024
 
     # Folding sorted runs
-    rows_block_words: int = 2048  # words of updates that a block of fold_rows aims for
+    rows_block_words: int = 2048  # words of updates that a block of fold_rows takes at least
     rows_longest_run: int = 256  # longer runs go to fold_long_runs,
     rows_bytes_per_step: int = 2**18  # unless the call moves this much for each of their slots
-    flat_span: int = 2048  # slots for a block of fold_flat, 2048 at most
-    flat_longest_run: int = 2048
-    long_run_strip_bytes: int = 32  # a hot row is split among blocks in strips this wide
+    narrow_row_bytes: int = 32  # fold_narrow takes rows up to this wide,
+    narrow_mean_run: int = 8  # with this many slots for each place
+    narrow_span: int = 2048  # slots for a block of it, 2048 at most,
+    narrow_longest_run: int = 2048
+    narrow_stage_bytes: int = 32 * 1024  # as far as the two together fit this
 
     # segment_reduce
     segment_strip_words: int = 32
-    longest_segment: int = 64  # a longer one that dwarfs its neighbours is loaded by its block
+    longest_segment: int = 128  # a longer one goes to blocks of its own, 1 at least,
+    segment_bytes_per_step: int = 2**21  # unless the call moves this much for each of its rows
+    searching_blocks_per_multiprocessor: int = 2  # that look for long segments among short ones
+    pooling_blocks_per_multiprocessor: int = (
+        2  # where all are long, strips widen to leave this many
+    )
+
+    # Long runs and long segments
+    long_strip_bytes: int = 32  # a row is split among blocks in strips this wide
+    pieces_items: int = 2**20  # an order-free fold of this many in one strip is cut into pieces,
+    least_piece_items: int = 2**13  # of this many
 
     blocks_per_multiprocessor: int = 4  # what counts as enough blocks to fill the device
 

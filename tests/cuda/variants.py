@@ -24,6 +24,10 @@ def _reductions():
 
 REDUCTIONS = dict(_reductions())
 FOLDS = {**REDUCTIONS, **{f"Overwrite<{word}>": (word,) for word in WORDS}}
+_IN_TABLES = [
+    *(fold for fold in REDUCTIONS if not fold.startswith(("FloatAdd", "FloatMul", "FloatMean"))),
+    *(f"Latest<{word}>" for word in WORDS[:4]),
+]
 
 
 def _with_words(folds):
@@ -40,13 +44,18 @@ _PARAMETERS = {
     "check_indices": [(4,)],
     "check_offsets": [()],
     "copy": product(WORDS, ("i32", "i64"), [4]),
-    "finish_groups": product(KEYS),
-    "fold_flat": [(fold,) for fold in FOLDS if fold != "Overwrite<u128>"],
+    "find_offsets": product(KEYS),
+    "fold_narrow": [(fold,) for fold in FOLDS if fold != "Overwrite<u128>"],
     "fold_long_runs": product(REDUCTIONS),
     "fold_rows": _with_words(FOLDS),
+    "fold_tables": product(_IN_TABLES),
     "gather": product(WORDS, ("i32", "i64"), [4]),
     "gather_unaligned": product(WORDS[:3], ("i32", "i64"), [4]),
     "make_keys": product(KEYS),
+    "merge_tables": product(_IN_TABLES),
+    "overwrite_all": product(WORDS, [4]),
+    "overwrite_last": product(WORDS),
+    "radix_block": [()],
     "radix_count": product(KEYS),
     "radix_move": product(KEYS, WORDS[:4]),
     "radix_scan": [(8,)],

@@ -6,7 +6,7 @@ from gpuidx import _plan
 from gpuidx._cuda.launches.names import ceil_div
 from gpuidx._cuda.program import INDEX, Builder, Operand
 from gpuidx._cuda.structs import (
-    NO_INDICES,
+    MAX_COMPONENTS,
     THREADS,
     Component,
     Indices,
@@ -14,10 +14,10 @@ from gpuidx._cuda.structs import (
     Nest,
     Offsets,
     Pointer,
+    Unused,
     nest,
 )
-from gpuidx._shapes import Indexing
-from gpuidx._types import Mode
+from gpuidx._types import Mode, Shape
 
 LOADS = 4
 
@@ -33,15 +33,16 @@ class CheckOffsetsArgs(NamedTuple):
     offsets: Offsets
 
 
-def indices_of(indexing: Indexing, index: Operand, mode: Mode) -> Indices:
-    components = tuple(Component(size, 0) for size in indexing.sizes)
+def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: Mode) -> Indices:
+    components = tuple(Component(size, 0) for size in sizes)
     return Indices(
         _integers(index),
         flag=0,
         wraps=mode != "pad" and index.kind == "i",
         component_count=len(components),
-        component_step=index.strides[-1] if indexing.tupled else 0,
-        components=components + NO_INDICES.components[len(components) :],
+        component_step=index.strides[-1] if tupled else 0,
+        components=components,
+        unused=Unused(2 * (MAX_COMPONENTS - len(components))),
     )
 
 

@@ -9,7 +9,7 @@ from gpuidx._cuda.arrays import WIDEST_WORD
 from gpuidx._cuda.launches.names import fold_name, fold_word
 from gpuidx._cuda.program import Operand
 from gpuidx._cuda.structs import NO_INDICES, Indices
-from gpuidx._layout import broadcast_strides
+from gpuidx._layout import alignment, broadcast_strides
 from gpuidx._plan import Axes, Runs
 from gpuidx._shapes import Indexing
 from gpuidx._types import Shape
@@ -93,6 +93,11 @@ class Scatter(NamedTuple):
         return self.widest_word if fold is None else fold_word(fold, self.widest_word)
 
     @property
+    def item_word(self) -> int:
+        """The word of a kernel that takes one number at a time."""
+        return self.writing.fold.part_size if self.writing.fold else self.widest_word
+
+    @property
     def fold_name(self) -> str:
         return fold_name(self.writing.fold, self.word)
 
@@ -105,6 +110,11 @@ class Scatter(NamedTuple):
         """The batch and list axes in the operator's order, and whether each is a batch axis."""
         walks = [axis is not None for axis in self.indexing.x_axes]
         return [(w, a) for w, a in zip(walks, self.loop, strict=True) if a.strides[1] or not w]
+
+    @property
+    def needs_no_winner(self) -> bool:
+        """Whether it overwrites, and all the slots of a list bring the same row."""
+        return not self.writing.fold and not any(axis.strides[2] for axis in self.listed)
 
     @property
     def has_dense_scalar_rows(self) -> bool:
@@ -148,6 +158,6 @@ def scatter_map(
 def _source_strides(source: Operand, target_strides: Shape) -> Shape:
     """A scalar repeats through a word, so where items tile one it can pose as a whole array."""
     size = source.item_size
-    if source.is_immediate and math.gcd(WIDEST_WORD, size, *target_strides) == size:
+    if source.is_immediate and alignment(WIDEST_WORD, size, *target_strides) == size:
         return target_strides
     return broadcast_strides(source.shape, source.strides, len(target_strides))

@@ -30,6 +30,15 @@ def state_size(fold: Fold) -> int:
     return 8 if fold.reduction == "mean" else fold.part_size
 
 
+def mark_size(fold: Fold | None) -> int:
+    """The bytes beside a state that say whether it holds a value, or for a mean how many."""
+    return 4 if fold and fold.reduction == "mean" else 1
+
+
+def is_order_free(fold: Fold) -> bool:
+    return fold.kind not in ("float", "bfloat") or fold.reduction in ("min", "max")
+
+
 def fold_word(fold: Fold, widest: int) -> int:
     """One number or a full vector of them, so that each reduction compiles only twice.
 
@@ -42,6 +51,10 @@ def fold_word(fold: Fold, widest: int) -> int:
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
 
 
 def ceil_log2(count: int) -> int:

@@ -6,7 +6,14 @@ from typing import NamedTuple
 from gpuidx import _plan
 from gpuidx._cuda.arrays import WIDEST_WORD
 from gpuidx._cuda.launches.maps import Scatter
-from gpuidx._cuda.launches.names import ceil_div, fold_name, state_size
+from gpuidx._cuda.launches.names import (
+    ceil_div,
+    ceil_log2,
+    fold_name,
+    mark_size,
+    round_up,
+    state_size,
+)
 from gpuidx._cuda.program import MOST_BLOCKS, Builder, Operand
 from gpuidx._cuda.structs import (
     THREADS,
@@ -21,8 +28,9 @@ from gpuidx._cuda.structs import (
 )
 from gpuidx._plan import Axes, Axis
 
-_STAGE_UPDATES = 4 * THREADS
-_MOST_COLUMNS = 0xFFFF  # a staged key has 16 bits, and the highest means none
+_STAGE_LOADS = 4
+_MOST_THREADS = 1024
+_CELL_BYTES, _COUNTER_BYTES = 4, 2
 _SECTOR_BYTES = 32
 
 
@@ -49,9 +57,12 @@ class ScatterTilesArgs(NamedTuple):
     stage_length: int
     places: Panel
     stage: Panel
+    warp_bits: int
+    cell_bits: int
     marks_at: int
-    keys_at: int
+    cells_at: int
     updates_at: int
+    counters_at: int
     x_steps: Steps
     out_steps: Steps
     index_steps: Steps
@@ -64,12 +75,14 @@ class Tile(NamedTuple):
     """A block's shared memory."""
 
     lines: int
+    threads: int
     stage_length: int
     places: Panel
     stage: Panel
     marks_at: int
-    keys_at: int
+    cells_at: int
     updates_at: int
+    counters_at: int
     size: int
 
 
@@ -123,16 +136,17 @@ def lines_of(builder: Builder, job: Scatter, x: Operand | None) -> Lines | None:
     along = Axis(list_length, (out.strides[indexed], *list_steps, initial.strides[indexed]))
     lines = Lines(x, word, outer, across, along, length)
     fits = _tile(job, lines, lines.fewest_in_tile).size <= builder.hardware.shared_bytes
-    return lines if fits and length <= _MOST_COLUMNS and lines.count <= MOST_BLOCKS else None
+    return lines if fits and lines.count <= MOST_BLOCKS else None
 
 
 def scatter_tiles(builder: Builder, job: Scatter, lines: Lines) -> None:
     across, along = lines.across, lines.along
-    tile = _largest_tile(builder, job, lines)
+    tile = _with_enough_threads(builder, job, lines, _largest_tile(builder, job, lines))
     tiles = [Axis(extent, (*strides, 0)) for extent, strides in lines.outer]
     steps = (*(stride * tile.lines for stride in across.strides), tile.lines)
     tiles.append(Axis(ceil_div(across.extent, tile.lines), steps))
     out_steps, index_steps, update_steps, x_steps = map(Steps, across.strides, along.strides)
+    warp_bits = ceil_log2(tile.threads // WARP)
     args = ScatterTilesArgs(
         x=lines.x.address if lines.x else 0,
         out=job.out.address,
@@ -144,9 +158,12 @@ def scatter_tiles(builder: Builder, job: Scatter, lines: Lines) -> None:
         stage_length=tile.stage_length,
         places=tile.places,
         stage=tile.stage,
+        warp_bits=warp_bits,
+        cell_bits=ceil_log2(ceil_div(tile.lines * tile.places.pitch, 1 << warp_bits)),
         marks_at=tile.marks_at,
-        keys_at=tile.keys_at,
+        cells_at=tile.cells_at,
         updates_at=tile.updates_at,
+        counters_at=tile.counters_at,
         x_steps=x_steps,
         out_steps=out_steps,
         index_steps=index_steps,
@@ -155,14 +172,14 @@ def scatter_tiles(builder: Builder, job: Scatter, lines: Lines) -> None:
         tiles=nest(tiles, 5),
     )
     name = fold_name(job.writing.fold, lines.word)
-    builder.launch("scatter_tiles", (name,), _plan.size(tiles), args, tile.size)
+    builder.launch("scatter_tiles", (name,), _plan.size(tiles), args, tile.size, tile.threads)
 
 
 def _largest_tile(builder: Builder, job: Scatter, lines: Lines) -> Tile:
     """Double the lines while the tile stays small and the blocks many."""
     most = min(
         lines.across.extent,
-        _STAGE_UPDATES // min(lines.along.extent, WARP),
+        _STAGE_LOADS * THREADS // min(lines.along.extent, WARP),
         lines.count // builder.enough_blocks,
     )
     budget = min(builder.tuning.tile_bytes, builder.hardware.shared_bytes)
@@ -172,9 +189,24 @@ def _largest_tile(builder: Builder, job: Scatter, lines: Lines) -> Tile:
     return tile
 
 
-def _tile(job: Scatter, lines: Lines, count: int) -> Tile:
+def _with_enough_threads(builder: Builder, job: Scatter, lines: Lines, tile: Tile) -> Tile:
+    """Double them where tiles are so large or so few that a multiprocessor would hold too few."""
+    multiprocessors, shared_bytes = builder.hardware.multiprocessors, builder.hardware.shared_bytes
+    tiles_each = ceil_div(lines.count, tile.lines * multiprocessors)
+    work = tile.lines * max(lines.along.extent, lines.length)
+    while (
+        tile.threads < _MOST_THREADS
+        and tile.threads * _STAGE_LOADS < work
+        and tile.threads * min(tiles_each, shared_bytes // tile.size) < builder.tuning.tiles_threads
+        and (larger := _tile(job, lines, tile.lines, 2 * tile.threads)).size <= shared_bytes
+    ):
+        tile = larger
+    return tile
+
+
+def _tile(job: Scatter, lines: Lines, count: int, threads: int = THREADS) -> Tile:
     fold, list_length = job.writing.fold, lines.along.extent
-    room = _STAGE_UPDATES // count
+    room = _STAGE_LOADS * threads // count
     stage_length = list_length if list_length <= room else room // WARP * WARP
     # The stage is walked as the updates lie, or as the indices do if those are broadcast.
     operand = 2 if lines.across.strides[2] and lines.along.strides[2] else 1
@@ -182,14 +214,16 @@ def _tile(job: Scatter, lines: Lines, count: int) -> Tile:
     places = _panel(count, lines.length, lines.are_columns)
     stage = _panel(count, stage_length, across_first)
 
-    def after(start: int, panel: Panel, cell_size: int) -> int:
-        return start + ceil_div(count * panel.pitch * cell_size, WIDEST_WORD) * WIDEST_WORD
+    def after(start: int, cells: int, cell_size: int) -> int:
+        return start + round_up(cells * cell_size, WIDEST_WORD)
 
-    marks_at = after(0, places, state_size(fold) if fold else lines.word)
-    keys_at = after(marks_at, places, 4 if fold and fold.reduction == "mean" else 1)
-    updates_at = after(keys_at, stage, 2)
-    size = after(updates_at, stage, lines.word)
-    return Tile(count, stage_length, places, stage, marks_at, keys_at, updates_at, size)
+    marks_at = after(0, count * places.pitch, state_size(fold) if fold else lines.word)
+    cells_at = after(marks_at, count * places.pitch, mark_size(fold))
+    updates_at = after(cells_at, count * stage_length, _CELL_BYTES)
+    counters_at = after(updates_at, count * stage_length, lines.word)
+    size = after(counters_at, threads, _COUNTER_BYTES)
+    starts = marks_at, cells_at, updates_at, counters_at
+    return Tile(count, threads, stage_length, places, stage, *starts, size)
 
 
 def _panel(lines: int, columns: int, lines_inner: bool) -> Panel:

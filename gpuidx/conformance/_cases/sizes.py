@@ -12,7 +12,7 @@ from gpuidx.conformance._random import Random
 WORDS = ("uint8", "uint16", "uint32", "uint64", "complex128")
 
 
-def _around(*edges: int) -> list[int]:
+def around(*edges: int) -> list[int]:
     return [edge + step for edge in edges for step in (-1, 0, 1)]
 
 
@@ -24,7 +24,7 @@ def _act(random: Random, action: str, geometry: builders.Geometry, dtype: str = 
 
 
 _ACTIONS = ("gather", "overwrite", "add")
-_COUNTS = [1, *_around(32, 64, 256, 512, 1024, 2048, 4096, 8192)]
+_COUNTS = [1, *around(32, 64, 256, 512, 1024, 2048, 4096, 8192)]
 
 
 @family("size/indices", _ACTIONS, ("line", "tuples", "rows"), _COUNTS)
@@ -42,7 +42,7 @@ def _group_count(random: Random, count: int) -> Call:
     return call("group", random.indices(600, (count,), "pad"), 600, mode="pad")
 
 
-@family("size/places", ("overwrite", "add", "group"), [1, 2, *_around(2**8, 2**9, 2**16, 2**18)])
+@family("size/places", ("overwrite", "add", "group"), [1, 2, *around(2**8, 2**9, 2**16, 2**18)])
 def _place_count(random: Random, action: str, count: int) -> Call:
     indices = random.indices(count, (4200,), "drop")
     indices[::7] = indices[1::7]
@@ -53,14 +53,14 @@ def _place_count(random: Random, action: str, count: int) -> Call:
     return builders.in_place(builders.with_argument(base, 1, indices))
 
 
-@family("size/places/line", ("overwrite", "add"), _around(2**16 - 1))
+@family("size/places/line", ("overwrite", "add"), around(2**16 - 1))
 def _longest_line(random: Random, action: str, count: int) -> Call:
     base = _act(random, action, rows((count,), (2100,)), "uint8")
     base.args[1][-2:] = count - 1, count - 2
     return builders.in_place(base)
 
 
-@family("size/row", _ACTIONS, (12,), [2, 3, 4, 5, *_around(8, 32, 128, 256, 1024), 1028, 2052])
+@family("size/row", _ACTIONS, (12,), [2, 3, 4, 5, *around(8, 32, 128, 256, 1024), 1028, 2052])
 @family("size/row", _ACTIONS[1:], (1025,), (8, 9, 33))
 def _row_length(random: Random, action: str, count: int, length: int) -> Call:
     return _act(random, action, rows((7, length), (count,)))
@@ -74,9 +74,7 @@ def _sorted_row_length(random: Random, action: str, length: int) -> Call:
     return builders.with_argument(base, 2, base.args[2][:, :1] if length == 257 else base.args[2])
 
 
-@family(
-    "size/run", ("add", "mean", "overwrite"), (1, 3, 9), [*_around(256, 2048), 4096, 4097, 9000]
-)
+@family("size/run", ("add", "mean", "overwrite"), (1, 3, 9), [*around(256, 2048), 4096, 4097, 9000])
 def _run_length(random: Random, action: str, width: int, length: int) -> Call:
     """One hot place after a few others, so that its run starts inside a span."""
     base = _act(random, action, tuples((5, 8, width), (length + 900, 2)))
@@ -86,7 +84,7 @@ def _run_length(random: Random, action: str, width: int, length: int) -> Call:
     return base
 
 
-@family("size/lines", _ACTIONS, ("rows", "columns"), [*_around(8, 32), 600, 1100, 4300])
+@family("size/lines", _ACTIONS, ("rows", "columns"), [*around(8, 32), 600, 1100, 4300])
 def _line_count(random: Random, action: str, kind: str, count: int) -> Call:
     length = 40 if count < 100 else 3
     if kind == "rows":
@@ -94,7 +92,7 @@ def _line_count(random: Random, action: str, kind: str, count: int) -> Call:
     return _act(random, action, elements((5, count), (length, count)))
 
 
-@family("size/lines/long", _ACTIONS[1:], ("rows", "columns"), [*_around(128, 1024), 4097])
+@family("size/lines/long", _ACTIONS[1:], ("rows", "columns"), [*around(128, 1024), 4097])
 def _line_length(random: Random, action: str, kind: str, length: int) -> Call:
     if kind == "rows":
         return _act(random, action, elements((2, 50), (2, length), axis=1))
@@ -106,18 +104,18 @@ def _batch_count(random: Random, action: str, batches: int, length: int) -> Call
     return _act(random, action, rows((batches, 6, 8), (batches, length), axis=1, batch_dims=1))
 
 
-@family("size/segments", (1, 4, 33, 132), [1, *_around(8, 256)])
+@family("size/segments", (1, 4, 33, 132), [1, *around(8, 256)])
 def _segment_count(random: Random, width: int, count: int) -> Call:
     return builders.reducing(random, (20, width), random.below(3, (count,)), mode="drop")
 
 
-@family("size/segment", (1, 12, 132), [*_around(6), 85, 86, 87, *_around(1024)])
+@family("size/segment", (1, 12, 132), [*around(6), 85, 86, 87, *around(1024)])
 def _segment_length(random: Random, width: int, length: int) -> Call:
     lengths = np.array([1, length, 0] if width > 100 else [length, 1, length, 0][: 2 + width % 5])
     return builders.reducing(random, (20, width), lengths, reduction="mean", mode="drop")
 
 
-@family("size/copy", ("uint8", "float32"), (1, 2), _around(256, 1024, 4096))
+@family("size/copy", ("uint8", "float32"), (1, 2), around(256, 1024, 4096))
 def _copy_length(random: Random, dtype: str, step: int, count: int) -> Call:
     return call("strided_slice", random.bits((count * step + 1,), dtype), [1], [None], [step])
 
