@@ -4,12 +4,14 @@ A repeated call is timed with every call into CuPy's driver and allocator stubbe
 gpuidx's own Python. A first call's kernels are compiled by NVRTC for sm_90, with no disk cache.
 """
 
+import itertools
 import sys
 import time
 import timeit
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -25,6 +27,8 @@ from tests import emulator
 from tests.cuda import nvrtc
 
 Run = Callable[[], Any]
+
+FIRST_COUNT = 10_000
 
 
 def workloads() -> dict[str, Run]:
@@ -48,12 +52,29 @@ def workloads() -> dict[str, Run]:
     }
 
 
+def growing_workloads() -> dict[str, Callable[[int], Run]]:
+    """Calls for any count of indices. A graph's nodes grow with its edges."""
+    gather, scatter = partial(gpuidx.gather, mode="drop"), partial(gpuidx.scatter, mode="drop")
+    add, fold = partial(scatter, reduction="add"), partial(gpuidx.segment_reduce, mode="drop")
+    table, rows = (cupy.empty((2 * FIRST_COUNT, 64), np.float32) for _ in range(2))
+    ids, counts = cupy.empty(2 * FIRST_COUNT, np.int64), cupy.empty(64, np.int64)
+    return {
+        "gather": lambda n: partial(gather, table[: n // 4], ids[:n]),
+        "row add": lambda n: partial(add, table[: n // 4], ids[:n], rows[:n]),
+        "row add in place": lambda n: partial(add, table, ids[:n], rows[:n], out=table),
+        "row overwrite in place": lambda n: partial(scatter, table, ids[:n], rows[:n], out=table),
+        "count": lambda n: partial(add, counts, ids[:n], 1),
+        "group": lambda n: partial(gpuidx.group, ids[:n], 64, mode="drop"),
+        "segment_reduce": lambda n: partial(fold, table[: n // 4], ids[: n // 4], indices=ids[:n]),
+    }
+
+
 @contextmanager
 def stubbed(launch: Callable[..., Any]) -> Iterator[None]:
-    stream = cupy.cuda.get_current_stream()
+    stream, memory = cupy.cuda.get_current_stream(), cupy.cuda.alloc(1)
     with (
-        mock.patch.object(cupy, "empty", cache(cupy.empty)),
-        mock.patch.object(cupy.cuda, "alloc", cache(cupy.cuda.alloc)),
+        mock.patch.object(cupy, "empty", partial(cupy.ndarray, memptr=memory)),
+        mock.patch.object(cupy.cuda, "alloc", defaultdict(lambda: memory).__getitem__),
         mock.patch.object(cupy.cuda, "get_current_stream", [stream].__getitem__),
         mock.patch.object(cupy.cuda.runtime, "getDevice", int),
         mock.patch.object(runtime.Queue, "_compile", launch),
@@ -61,12 +82,13 @@ def stubbed(launch: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
+def skip(grid: Any, block: Any, args: Any, shared_mem: int, stream: Any) -> None:
+    pass
+
+
 def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
     """Give its seconds, and the kernels that it launches."""
     kernels = []
-
-    def skip(grid: Any, block: Any, args: Any, shared_mem: int, stream: Any) -> None:
-        pass
 
     def load(queue: runtime.Queue, launch: Any) -> Any:
         kernels.append(launch.kernel)
@@ -74,6 +96,22 @@ def repeated_call(run: Run, calls: int) -> tuple[float, list[Any]]:
 
     with stubbed(load):
         return min(timeit.repeat(run, number=calls, repeat=25)) / calls, kernels
+
+
+def new_count_row(build: Callable[[int], Run], counts: Iterator[int], calls: int) -> list[str]:
+    """Each round makes calls whose counts the process has not met, and then makes them again."""
+    rounds = []
+    with stubbed(lambda queue, launch: skip):
+        for _ in range(7):
+            runs = [build(count) for count in itertools.islice(counts, calls)]
+            rounds.append([timeit.timeit(partial(run_all, runs), number=1) for _ in range(2)])
+    new, repeated = np.median(rounds, axis=0) / calls * 1e6
+    return [f"{repeated:.1f}", f"{new:.1f}", f"{new / repeated:.1f}"]
+
+
+def run_all(runs: list[Run]) -> None:
+    for run in runs:
+        run()
 
 
 def compile_seconds(kernels: list[Any]) -> float:
@@ -112,6 +150,12 @@ def main(calls: int = 2000) -> None:
             rows.append(
                 [name, len(kernels), f"{seconds * 1e6:.1f}", f"{compile_seconds(kernels):.2f}"]
             )
+        # No two rows share a count, since they would share its layouts too.
+        counts = iter(np.random.default_rng(0).permutation(FIRST_COUNT) + FIRST_COUNT)
+        growing = [
+            [name, *new_count_row(build, counts, min(calls, 200))]
+            for name, build in growing_workloads().items()
+        ]
         programs = [
             [f"`{function.__name__}` on {name}", *program_row(function, put, calls)]
             for name, put in {"CuPy": cupy.asarray, "NumPy": np.copy}.items()
@@ -119,6 +163,7 @@ def main(calls: int = 2000) -> None:
         ]
     print(f"{processor()}\n")
     print(markdown(["Call", "Launches", "A repeated call, µs", "Compiling, s"], rows))
+    print(f"\n{markdown(['Call', 'Repeated, µs', 'A new count, µs', 'Ratio'], growing)}")
     print(f"\n{markdown(['Function', 'Eager, µs', 'Compiled, µs'], programs)}")
 
 

@@ -12,7 +12,7 @@ from bench.contest import Contender, Pace
 from bench.tables import markdown
 from gpuidx._cuda import tuning
 from gpuidx.conformance._calls import Call
-from gpuidx.conformance._rehearsal import launches_of
+from gpuidx.conformance._rehearsal import Rehearsed, launches_of
 
 # The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
 _MOST = {
@@ -63,7 +63,6 @@ def _with_change(default: Contender, name: str, value: int) -> Contender:
     return dataclasses.replace(default, name=f"gpuidx, {name}={value}", setting=setting)
 
 
-def _launches(contender: Contender, call: Call) -> list[object]:
+def _launches(contender: Contender, call: Call) -> list[Rehearsed]:
     with contender.setting():
-        launches = launches_of(call, 0)
-    return [(each.kernel, each.grid, each.block, each.shared_bytes, each.args) for each in launches]
+        return launches_of(call, 0)

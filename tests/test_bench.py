@@ -52,7 +52,9 @@ def test_a_wrong_or_varying_contender_is_reported():
 
 def test_the_hosts_cost(capsys):
     host.main(calls=2)
-    assert "| row add, sorted | 9 |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "| row add, sorted | 7 |" in printed
+    assert "| A new count, µs | Ratio |" in printed
 
 
 def test_scaling(capsys):

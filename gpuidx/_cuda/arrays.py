@@ -19,8 +19,9 @@ class Layout:
     dtype: DType
     skew: int | None  # the address modulo WIDEST_WORD, or None for an `Immediate`
 
-    def __post_init__(self) -> None:
-        self.begin, self.end = byte_range(self.shape, self.strides, self.dtype.itemsize)
+    @cached_property
+    def byte_range(self) -> tuple[int, int]:
+        return byte_range(self.shape, self.strides, self.dtype.itemsize)
 
     @cached_property
     def overlaps_itself(self) -> bool:
@@ -61,9 +62,10 @@ class DeviceArray:
 
     def overlaps(self, other: "DeviceArray") -> bool:
         """Compare byte ranges, which also tells two imports of one buffer."""
-        own, theirs, distance = self.layout, other.layout, other.address - self.address
-        meet = own.begin < theirs.end + distance and theirs.begin + distance < own.end
-        return meet and own.begin < own.end and theirs.begin < theirs.end
+        (begin, end), (their_begin, their_end) = self.layout.byte_range, other.layout.byte_range
+        distance = other.address - self.address
+        meet = begin < their_end + distance and their_begin + distance < end
+        return meet and begin < end and their_begin < their_end
 
 
 class Immediate(DeviceArray):

@@ -136,7 +136,7 @@ class CudaBackend:
         weights: DeviceArray = _ABSENT,
     ) -> None:
         queue = self._queue
-        scratch_sizes, flag, checked, launches = program
+        scratch_sizes, numbers, flag, checked, launches = program
         bound: tuple[int, ...] = (
             out.address, x.address, source.address, source.low, source.high, indices.address,
             indices.low, offsets.address, weights.address,
@@ -145,6 +145,7 @@ class CudaBackend:
         if scratch_sizes:
             addresses, _held = zip(*map(queue.reserve, scratch_sizes), strict=True)
             bound += addresses
+        bound += numbers
         if len(launches) > 1:
             for launch in launches:
                 queue.load(launch)

@@ -3,8 +3,6 @@
 So a program can be cached and captured, and every choice gives the same bits.
 """
 
-from functools import lru_cache
-
 from gpuidx import _plan
 from gpuidx._backend import Writing
 from gpuidx._cuda.arrays import WIDEST_WORD, Layout
@@ -32,6 +30,7 @@ from gpuidx._cuda.program import (
     X,
     operand,
 )
+from gpuidx._cuda.replanning import planned
 from gpuidx._cuda.structs import NO_INDICES, Indices
 from gpuidx._cuda.tuning import Hardware, Tuning
 from gpuidx._dtypes import Fold
@@ -39,17 +38,15 @@ from gpuidx._layout import broadcast_strides
 from gpuidx._shapes import Indexing
 from gpuidx._types import Mode, Shape
 
-_cached = lru_cache(maxsize=1024)
 
-
-@_cached
+@planned
 def copy(hardware: Hardware, tuning: Tuning, source: Layout, target: Layout) -> Program:
     builder = Builder(hardware, tuning)
     _copy(builder, operand(SOURCE, source), operand(OUT, target))
     return builder.build()
 
 
-@_cached
+@planned
 def gather(
     hardware: Hardware,
     tuning: Tuning,
@@ -72,7 +69,7 @@ def gather(
     return builder.build()
 
 
-@_cached
+@planned
 def scatter(
     hardware: Hardware,
     tuning: Tuning,
@@ -102,7 +99,7 @@ def scatter(
     return builder.build()
 
 
-@_cached
+@planned
 def group(
     hardware: Hardware, tuning: Tuning, indexing: Indexing, indices: Layout, mode: Mode
 ) -> Program:
@@ -112,7 +109,7 @@ def group(
     return builder.build()
 
 
-@_cached
+@planned
 def segment_reduce(
     hardware: Hardware,
     tuning: Tuning,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuidx._cuda.arrays import Layout
 from gpuidx._cuda.structs import THREADS, Slot, Source, Unused
+from gpuidx._cuda.tracing import Traced
 from gpuidx._cuda.tuning import Hardware, Tuning
 from gpuidx._layout import alignment, contiguous_strides
 from gpuidx._types import Shape
@@ -18,6 +19,8 @@ OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(
 FIRST_SCRATCH = WEIGHTS.number + 1
 
 MOST_BLOCKS = 2**31 - 1
+
+Field = int | Slot
 
 
 class Operand(NamedTuple):
@@ -57,43 +60,62 @@ class Kernel(NamedTuple):
 
 
 class Launch:
+    """`blocks`, `shared_bytes` and the fields of the arguments may be slots."""
+
     def __init__(
-        self, kernel: Kernel, blocks: int, threads: int, shared_bytes: int, args: Any, slots: int
+        self,
+        kernel: Kernel,
+        threads: int,
+        args: Any,
+        blocks: Field,
+        shared_bytes: Field,
+        fields: list[Field | Unused],
     ) -> None:
-        self.kernel, self.shared_bytes, self.args = kernel, shared_bytes, args
-        self.grid, self.block = (blocks,), (threads,)
+        self.kernel, self.block, self.args = kernel, (threads,), args
         self.function: Any = None  # once it is loaded. A program belongs to one device.
+        self._blocks, self._shared_bytes = blocks, shared_bytes
         # Stretches of constants are packed now, which leaves a few fields for each call.
         layout, picks, constants = "<", [], list[bytes]()
-        for is_slot, stretch in itertools.groupby(_fields(args), lambda f: isinstance(f, Slot)):
-            fields = list(stretch)
+        for is_slot, stretch in itertools.groupby(fields, lambda field: type(field) is Slot):
             if is_slot:
-                layout += f"{len(fields)}Q"
-                picks += [slot.number for slot in fields]
+                numbers = [slot.number for slot in stretch]  # type: ignore[union-attr]
+                layout += f"{len(numbers)}Q"
+                picks += numbers
             else:
-                layout += f"{8 * len(fields)}s"
-                picks.append(slots + len(constants))
-                constants.append(struct.pack(f"<{len(fields)}Q", *[f % 2**64 for f in fields]))
+                constants.insert(0, b"".join(map(_packed, stretch)))
+                layout += f"{len(constants[0])}s"
+                picks.append(-len(constants))
         self._pack = struct.Struct(layout).pack
         self._pick: Callable[[tuple[Any, ...]], Any] = operator.itemgetter(*picks)
         self._constants = tuple(constants)
 
-    def pack(self, bound: tuple[int, ...]) -> bytes:
-        return self._pack(*self._pick(bound + self._constants))
+    def bind(self, bound: tuple[int, ...]) -> tuple[int, int, bytes]:
+        """Give the blocks, the bytes of shared memory and the arguments of one call."""
+        blocks, shared_bytes = self._blocks, self._shared_bytes
+        return (
+            blocks if isinstance(blocks, int) else bound[blocks.number],
+            shared_bytes if isinstance(shared_bytes, int) else bound[shared_bytes.number],
+            self._pack(*self._pick(bound + self._constants)),
+        )
+
+
+def _packed(field: Any) -> bytes:
+    if isinstance(field, Unused):
+        return bytes(8 * field.fields)
+    return (field % 2**64).to_bytes(8, "little")
 
 
 def _fields(args: tuple[Any, ...]) -> Iterator[Any]:
     for field in args:
-        if isinstance(field, int | Slot):
-            yield field
-        elif isinstance(field, Unused):
-            yield from itertools.repeat(0, field.fields)
-        else:
+        if isinstance(field, tuple) and not isinstance(field, Slot | Unused):
             yield from _fields(field)
+        else:
+            yield field
 
 
 class Program(NamedTuple):
     scratch_sizes: tuple[int, ...]
+    numbers: tuple[int, ...]  # bound after the scratch, for launches that serve many sizes
     flag: Slot | None  # raised by `checked` launches on a bad index or offset
     checked: tuple[Launch, ...]  # the host waits for these
     launches: tuple[Launch, ...]  # and starts these only if the flag is clear
@@ -148,8 +170,25 @@ class Builder:
         self._launches.append((kernel, blocks, threads, shared_bytes, args))
 
     def build(self) -> Program:
-        slots = FIRST_SCRATCH + len(self._scratch_sizes)
-        launches = tuple(Launch(*launch, slots) for launch in self._launches)
+        first_number = FIRST_SCRATCH + len(self._scratch_sizes)
+        slots: dict[str, Slot] = {}
+        numbers: list[int] = []
+
+        def held(field: Any) -> Any:
+            """A traced number is bound at each call, as an address is."""
+            if not isinstance(field, Traced):
+                return field
+            if field.name not in slots:
+                slots[field.name] = Slot(first_number + len(numbers))
+                numbers.append(field % 2**64)
+            return slots[field.name]
+
+        launches = tuple(
+            Launch(kernel, threads, args, held(blocks), held(shared), [*map(held, _fields(args))])
+            for kernel, blocks, threads, shared, args in self._launches
+        )
         cut = 0 if self._flag is None else self._checked_count
         later = () if cut is None else launches[cut:]
-        return Program(tuple(self._scratch_sizes), self._flag, launches[:cut], later)
+        return Program(
+            tuple(self._scratch_sizes), tuple(numbers), self._flag, launches[:cut], later
+        )

@@ -102,9 +102,10 @@ class Queue:
         return launch.function
 
     def launch(self, launch: Launch, bound: tuple[int, ...]) -> None:
-        function, args = launch.function or self.load(launch), (np.void(launch.pack(bound)),)
+        function = launch.function or self.load(launch)
+        blocks, shared_bytes, args = launch.bind(bound)
         function(
-            launch.grid, launch.block, args, shared_mem=launch.shared_bytes, stream=self.stream
+            (blocks,), launch.block, (np.void(args),), shared_mem=shared_bytes, stream=self.stream
         )
 
     def clear(self, address: int, size: int) -> None:

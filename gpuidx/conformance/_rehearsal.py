@@ -2,14 +2,14 @@
 
 import contextlib
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import gpuidx
 from gpuidx._cuda.arrays import DeviceArray
 from gpuidx._cuda.backend import CudaBackend
-from gpuidx._cuda.program import Launch
+from gpuidx._cuda.program import Kernel, Launch
 from gpuidx._cuda.runtime import Queue
 from gpuidx._dispatch import register
 from gpuidx._layout import contiguous_strides
@@ -20,12 +20,20 @@ from gpuidx.conformance._calls import Call, owner_of
 _BYTES_BETWEEN_BUFFERS = 2**44
 
 
+class Rehearsed(NamedTuple):
+    kernel: Kernel
+    threads: int
+    blocks: int
+    shared_bytes: int
+    packed_args: bytes
+
+
 class _NotingQueue(Queue):
     """Hands out addresses with no memory behind them, and notes each launch."""
 
     def __init__(self, device: int) -> None:
         self.device = device
-        self.launches: list[Launch] = []
+        self.launches: list[Rehearsed] = []
         self._addresses = itertools.count(_BYTES_BETWEEN_BUFFERS, _BYTES_BETWEEN_BUFFERS)
 
     def close(self) -> None:
@@ -45,7 +53,7 @@ class _NotingQueue(Queue):
         pass
 
     def launch(self, launch: Launch, bound: tuple[int, ...]) -> None:
-        self.launches.append(launch)
+        self.launches.append(Rehearsed(launch.kernel, launch.block[0], *launch.bind(bound)))
 
     def clear(self, address: int, size: int) -> None:
         pass
@@ -83,7 +91,7 @@ class _Phantoms(Library):
 register(_Phantom, _Phantoms())
 
 
-def launches_of(call: Call, device: int) -> list[Launch]:
+def launches_of(call: Call, device: int) -> list[Rehearsed]:
     """Take every index to be valid. A call that is refused launches nothing."""
     queue = _NotingQueue(device)
     starts = {id(owner_of(array)): queue.reserve(0)[0] for array in call.arrays().values()}

@@ -27,6 +27,14 @@ class Resources(NamedTuple):
     local_bytes: int  # stack frame and spills
 
 
+class Instruction(NamedTuple):
+    text: str
+    stall_cycles: int  # before the warp's next instruction may start
+
+
+_INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;.*\n\s*/\* (0x[0-9a-f]+) \*/")
+
+
 def compile_source(code, names, arch=90, options=sources.OPTIONS):
     # What `RawModule` adds on the way to NVRTC.
     added = ("-ftz=true", f"-arch=sm_{arch}", "--device-as-default-execution-space")
@@ -69,14 +77,36 @@ def resources(compiled, name):
 
 def machine_code(compiled):
     """Give each kernel's instructions, by C++ name."""
+    return {
+        name: [text for text, _ in _INSTRUCTION.findall(listing)]
+        for name, listing in _listings(compiled).items()
+    }
+
+
+def innermost_loops(compiled, name):
+    """Give the instructions between each label and a branch back to it, where no loop is within."""
+    listing, loops = _listings(compiled)[name], []
+    for branch in re.finditer(r"BRA (?:\S+ )?`\((\S+)\) ;.*\n.*", listing):
+        if (start := listing.find(f"\n{branch[1]}:", 0, branch.start())) >= 0:
+            loops.append((start, branch.end()))
+    return [
+        [
+            # Bits 41 to 44 of an instruction's second half.
+            Instruction(text, int(half, 16) >> 41 & 15)
+            for text, half in _INSTRUCTION.findall(listing[start:end])
+        ]
+        for start, end in loops
+        if not any(start <= other and other_end < end for other, other_end in loops)
+    ]
+
+
+def _listings(compiled):
     (tool,) = (path for root in nvidia.__path__ for path in Path(root).glob("*/bin/nvdisasm"))
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.cubin)
         file.flush()
-        text = subprocess.run([tool, "-c", file.name], capture_output=True, text=True, check=True)
-    _, *parts = re.split(r"^\.text\.(\w+):$", text.stdout, flags=re.MULTILINE)
+        command = [tool, "-c", "-hex", file.name]
+        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    _, *parts = re.split(r"^\.text\.(\w+):$", text, flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    instruction = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
-    return {
-        name: instruction.findall(sections[symbol]) for name, symbol in compiled.symbols.items()
-    }
+    return {name: sections[symbol] for name, symbol in compiled.symbols.items()}

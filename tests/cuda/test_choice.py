@@ -18,7 +18,9 @@ from gpuidx.conformance._random import Random
 from tests.emulator import device as emulator
 from tests.helpers import FORCING, assert_matches_reference, assert_same_bits, kernels_run
 
-SORT = {"make_keys", "radix_count", "radix_scan", "radix_move"}
+SORT = {"make_keys", "radix_count", "radix_scan", "radix_move", "radix_block"}
+NARROW, ROWS = ["fold_narrow", "fold_long_runs"], ["fold_rows", "fold_long_runs"]
+TABLES = ["fold_tables", "merge_tables"]
 
 
 def add(geometry, in_place=True, dtype="float32", reduction="add"):
@@ -27,6 +29,22 @@ def add(geometry, in_place=True, dtype="float32", reduction="add"):
         return builders.in_place(base) if in_place else base
 
     return build
+
+
+def overwrite(geometry):
+    return add(geometry, reduction=None)
+
+
+def one_value(geometry):
+    return lambda random: builders.with_argument(overwrite(geometry)(random), 2, 1.5)
+
+
+def maximum(geometry, dtype="float32"):
+    return add(geometry, dtype=dtype, reduction="max")
+
+
+def grouping(count, size):
+    return lambda random: call("group", random.indices(size, (count,), "pad"), size, mode="pad")
 
 
 def shifted_rows(length):
@@ -48,10 +66,28 @@ CHOICES = {
     "flat transpose": (transposed(40, 15), ["copy"]),
     "transpose": (transposed(16, 16), ["transpose"]),
     "longest few": (add(rows((9, 8), (1024,))), ["scatter_few"]),
-    "shortest sort": (add(rows((9, 8), (1025,))), ["fold_rows", "fold_long_runs"]),
-    "sorted overwrite": (add(rows((9, 8), (1025,)), reduction=None), ["fold_rows"]),
+    "shortest sort": (add(rows((9, 9), (1025,))), ROWS),
+    "longest few overwrite": (overwrite(rows((9, 8), (256,))), ["scatter_few"]),
+    "shortest scanned overwrite": (overwrite(rows((9, 8), (257,))), ["overwrite_last"]),
+    "always scanned": (overwrite(rows((9, 8), (8192,))), ["overwrite_last"]),
+    "too many to a place": (overwrite(rows((9, 8), (8193,))), TABLES),
+    "most to a place": (overwrite(rows((600, 32), (9600,))), ["overwrite_last"]),
+    "sorted overwrite": (overwrite(rows((600, 32), (9601,))), ["fold_rows"]),
+    "longest scanned": (overwrite(rows((70_000,), (32_768,))), ["overwrite_last"]),
+    "too long to scan": (overwrite(rows((70_000,), (32_769,))), ["fold_narrow"]),
+    "one value": (one_value(rows((9, 3), (5000,))), ["overwrite_all"]),
+    "one slot a list": (overwrite(elements((9, 5), (9, 1), axis=1)), ["overwrite_all"]),
+    "most cells": (maximum(tuples((64, 128), (1025, 2)), "uint8"), TABLES),
+    "too many cells": (maximum(tuples((3, 2731), (1025, 2)), "uint8"), ["fold_narrow"]),
+    "largest tables": (maximum(tuples((1, 5811), (1025, 2))), TABLES),
+    "tables too large": (maximum(tuples((1, 5812), (1025, 2))), ["fold_narrow"]),
+    "widest row for tables": (maximum(rows((9, 32), (1025,))), TABLES),
+    "too wide for tables": (maximum(rows((9, 33), (1025,))), ROWS),
+    "widest staged row": (add(rows((9, 8), (1025,))), NARROW),
+    "shortest staged runs": (add(tuples((10, 20, 3), (1401, 2))), NARROW),
+    "runs too short to stage": (add(tuples((10, 20, 3), (1400, 2))), ROWS),
     "most lists for few": (add(tuples((32, 3, 3), (32, 1024, 2), batch_dims=1)), ["scatter_few"]),
-    "too many lists": (add(tuples((33, 3, 3), (33, 1024, 2), batch_dims=1)), ["fold_flat"]),
+    "too many lists": (add(tuples((33, 3, 3), (33, 1024, 2), batch_dims=1)), ["fold_narrow"]),
     "narrow rows": (add(rows((9, 7), (50,))), ["scatter_tiles"]),
     "wide rows": (add(rows((9, 8), (50,))), ["scatter_few"]),
     "dense line": (add(rows((320,), (10,))), ["scatter_tiles"]),
@@ -59,13 +95,23 @@ CHOICES = {
     "sparse line, copied": (add(rows((321,), (10,)), in_place=False), ["scatter_tiles"]),
     "cropped lines": (add(elements((3, 9), (2, 9), axis=1), False), ["copy", "scatter_tiles"]),
     "longest list for one tile": (add(rows((50,), (4096,))), ["scatter_tiles"]),
-    "longer list": (add(rows((50,), (4097,))), ["fold_flat", "fold_long_runs"]),
-    "no run can be long": (add(tuples((9, 9), (2048, 2))), ["fold_flat"]),
-    "a run can be long": (add(tuples((9, 9), (2049, 2))), ["fold_flat", "fold_long_runs"]),
-    "most columns": (add(rows((65535,), (2100,)), dtype="uint8"), ["scatter_tiles"]),
-    "too many columns": (
-        add(rows((65536,), (2100,)), dtype="uint8"),
-        ["fold_flat", "fold_long_runs"],
+    "longer list": (add(rows((50,), (4097,))), NARROW),
+    "no run can be long": (add(tuples((9, 9), (2048, 2))), ["fold_narrow"]),
+    "a run can be long": (add(tuples((9, 9), (2049, 2))), NARROW),
+    "longest line": (add(rows((112_000,), (4000,)), dtype="uint8"), ["scatter_tiles"]),
+    "too long a line": (add(rows((114_000,), (4000,)), dtype="uint8"), NARROW),
+}
+COUNT, SCAN, MOVE = "radix_count", "radix_scan", "radix_move"
+ONE_PASS = ["make_keys", MOVE]
+SORTS = {
+    "most keys for a block": (grouping(4096, 70_000), ["radix_block", "find_offsets"]),
+    "too many for a block": (grouping(4097, 512), ONE_PASS),
+    "too many groups for a pass": (grouping(4097, 513), [*ONE_PASS, COUNT, MOVE, "find_offsets"]),
+    "most keys without a scan": (grouping(131_072, 9), ONE_PASS),
+    "scanned": (grouping(131_073, 9), ["make_keys", SCAN, MOVE]),
+    "batch bits": (
+        add(rows((3, 512, 9), (3, 1400), axis=1, batch_dims=1)),
+        [*ONE_PASS, *ROWS],
     ),
 }
 # Thresholds that only a large call would cross, moved to where a small one does.
@@ -84,6 +130,26 @@ def test_choice(emulated, name):
     build, kernels = CHOICES[name]
     assert_matches_reference(Cuda(0), lambda: build(Random(name)))
     assert [kernel for kernel in kernels_run(emulated) if kernel not in SORT] == kernels
+
+
+@pytest.mark.parametrize("name", SORTS)
+def test_sort(emulated, name):
+    build, kernels = SORTS[name]
+    assert_matches_reference(Cuda(0), lambda: build(Random(name)))
+    assert kernels_run(emulated) == kernels
+
+
+@pytest.mark.parametrize(
+    ("reduction", "length", "launches"),
+    [("max", 2**17 - 1, 1), ("max", 2**17, 2), ("add", 2**17, 1)],
+)
+def test_pieces_are_folded_ahead_where_the_fold_is_order_free_and_long(
+    emulated, reduction, length, launches
+):
+    x, offsets = np.random.default_rng(0).random((length, 8), np.float32), np.array([0, 9, length])
+    made = call("segment_reduce", x, offsets, reduction=reduction, mode="drop")
+    assert_same_bits(Cuda(0).perform(made), made.run(gpuidx))
+    assert kernels_run(emulated) == ["segment_reduce"] * launches
 
 
 @pytest.mark.parametrize("name", MOVED)
@@ -126,10 +192,13 @@ FORCED = [
     ("few", "scatter_few", rows((9, 3), (60,))),
     ("tiles", "scatter_tiles", rows((9, 16), (60,))),
     ("sorted", "fold_rows", rows((9, 3), (60,))),
-    ("sorted", "fold_flat", elements((9, 3), (60, 3))),
+    ("last_or_narrow", "fold_narrow", rows((9, 3), (60,))),
+    ("passes", "radix_move", rows((2, 9, 3), (2, 60), axis=1, batch_dims=1)),
+    ("pieces", "fold_long_runs", rows((3, 20), (60,))),
+    ("sorted", "fold_narrow", elements((9, 3), (60, 3))),
     ("long_runs", "fold_long_runs", rows((9, 20), (60,))),
     ("long_runs", "fold_long_runs", rows((9,), (60,))),
-    ("wide", "fold_flat", rows((9,), (60,))),
+    ("wide", "fold_narrow", rows((9,), (60,))),
 ]
 
 
@@ -156,7 +225,7 @@ def test_the_sort_of_many_keys(gpu, count, numbers):
 
 
 def test_a_long_run_stays_with_its_threads_in_a_call_that_moves_enough(emulated):
-    build = add(rows((2, 8), (1100,)))
+    build = add(rows((2, 12), (1100,)))
     with tuning.override(rows_bytes_per_step=32):
         assert_matches_reference(Cuda(0), lambda: build(Random("runs")))
     assert kernels_run(emulated)[-1] == "fold_rows"
@@ -174,4 +243,4 @@ def test_more_lines_than_a_grid_has_blocks_take_another_kernel(lines, in_place):
         tuning.Hardware(132, 227 * 1024), tuning.current, indexing, None if in_place else x,
         indices, x, x, Writing(None, False), "drop", not in_place,
     )  # fmt: skip
-    assert 0 < max(launch.grid[0] for launch in program.launches) < 2**31
+    assert 0 < max(launch.bind((0,) * 99)[0] for launch in program.launches) < 2**31

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from gpuidx._cuda import runtime, sources, tuning
-from gpuidx._cuda.structs import THREADS, Slot
+from gpuidx._cuda.structs import THREADS, Slot, Unused
 from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._devices import Cuda
@@ -26,8 +26,11 @@ RESIDENT_BLOCKS = {
     "fold_long_runs": 2,
     "radix_move": 2,
     "segment_reduce": 2,
+    "fold_tables": 2,
     "fold_rows": 3,
+    "overwrite_all": 3,
     "scatter_few": 3,
+    "radix_block": 1,
 }
 
 
@@ -52,15 +55,14 @@ def test_every_variant_for_sm_90(batch):
     kernel, names = BATCHES[batch]
     compiled = compile_kernel(kernel, names)
     assert_exact(compiled)
-    threads = THREADS + 32 * (kernel == "fold_long_runs")
     for name in names:
         used = nvrtc.resources(compiled, name)
         assert used.local_bytes == 0, name
         blocks = RESIDENT_BLOCKS.get(kernel, 4)
-        assert used.registers * threads * blocks <= REGISTERS, name
+        assert used.registers * THREADS * blocks <= REGISTERS, name
         assert used.shared_bytes * blocks <= SHARED_BYTES, name
-    # The host lets this kernel's dynamic shared memory fill the device's.
-    assert kernel != "scatter_tiles" or used.shared_bytes == 0
+    # The host lets these kernels' dynamic shared memory fill the device's.
+    assert kernel not in ("scatter_tiles", "fold_tables") or used.shared_bytes == 0
 
 
 @pytest.mark.parametrize("arch", [75, 80, 100, 120])
@@ -134,9 +136,13 @@ def most_loads_in_flight(code, load):
         ("radix_count<u32>", "LDG.E", 4),
         ("radix_move<u32, u32>", "LDG.E", 16),
         ("fold_rows<FloatAdd<Float32>, u128>", "LDG.E.128", 8),
-        ("fold_flat<FloatAdd<Float32>>", "LDG.E", 8),
+        ("fold_narrow<FloatAdd<Float32>>", "LDG.E", 8),
         ("fold_long_runs<FloatAdd<Float32>>", "LDG.E", 8),
         ("segment_reduce<FloatAdd<Float32>, u128, Unweighted>", "LDG.E.128", 6),
+        ("segment_reduce<FloatAdd<Float32>, u128, Unweighted>", "LDG.E", 16),
+        ("fold_tables<IntegerAdd<u32>>", "LDG.E", 8),
+        ("overwrite_all<u128, 4>", "LDG.E.128", 4),
+        ("overwrite_last<u128>", "LDG.E.128", 4),
     ],
 )
 def test_hot_loops_keep_wide_loads_in_flight_and_divide_by_multiplying(name, load, least):
@@ -151,9 +157,33 @@ def test_loads_that_wait_for_each_other_are_found():
     assert most_loads_in_flight(nvrtc.machine_code(compiled)["planted"], "LDG.E") == 1
 
 
+def stalls_per_add(compiled, name):
+    """The cycles that the scheduler waits for each FADD, in the innermost loop with the most."""
+    loops = nvrtc.innermost_loops(compiled, name)
+    adds, loop = max((sum("FADD" in each.text for each in loop), loop) for loop in loops)
+    return sum(each.stall_cycles for each in loop) / adds
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["fold_long_runs<FloatAdd<Float32>>", "segment_reduce<FloatAdd<Float32>, u32, Unweighted>"],
+)
+def test_the_chain_of_a_hot_key_waits_for_little_but_its_own_additions(name):
+    # An addition that needs the last one's result cannot start within 4.
+    assert 4 <= stalls_per_add(compile_kernel(name.split("<")[0], [name]), name) <= 5
+
+
+def test_a_chain_that_works_out_addresses_between_its_additions_is_found():
+    body = """float sum = 0;
+    _Pragma("unroll 1") for (int i = 0; i < n; ++i) sum += p[i * n]; p[0] = sum;"""
+    assert stalls_per_add(planted(body), "planted") > 5
+
+
 def field_paths(args, prefix=""):
     """The C++ name of each 8-byte field, in the order that Python packs them."""
-    if isinstance(args, int | Slot):
+    if isinstance(args, Unused):
+        return [None] * args.fields
+    if not isinstance(args, tuple) or isinstance(args, Slot):
         return [prefix.removeprefix(".")]
     names = (
         [f".{n}" for n in args._fields]
@@ -171,7 +201,8 @@ def misplaced_fields(file, struct, paths):
     """The compiler leaves a comment in the PTX for each test that it cannot drop."""
     tests = {"size": f"sizeof(s) != {8 * len(paths)}"}
     for i, path in enumerate(paths):
-        tests[path] = f"(char*)&s.{path} - (char*)&s != {8 * i} || sizeof(s.{path}) != 8"
+        if path:
+            tests[path] = f"(char*)&s.{path} - (char*)&s != {8 * i} || sizeof(s.{path}) != 8"
     body = "".join(
         f'if ({test}) asm volatile("// misplaced {name}");' for name, test in tests.items()
     )
@@ -187,7 +218,15 @@ def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
 
     with mock.patch.multiple(runtime.Queue, load=note, launch=note):
         for name, case in CASES.items():
-            if name.startswith(("large/", "fold/float32/add", "index_dtype/segment_reduce")):
+            if name.startswith(
+                (
+                    "large/",
+                    "fold/float32/add",
+                    "index_dtype/segment_reduce",
+                    "spread/overwrite",
+                    "spread/sort/group/513",
+                )
+            ):
                 with tuning.override(**case.tuning):
                     observe(case.build(), Cuda(0).perform)
     assert launches.keys() == VARIANTS.keys()

@@ -1,8 +1,16 @@
-"""Launches, scratch and global memory traffic, as the emulator counts them."""
+"""Launches, scratch, memory traffic and the spread of work, as the emulator counts them."""
 
+from unittest import mock
+
+import numpy as np
 import pytest
 
+import gpuidx
 from bench.traffic import WORKLOADS, count
+from gpuidx._cuda.program import Builder
+from gpuidx.conformance._calls import call
+from gpuidx.conformance._rehearsal import launches_of
+from tests import emulator
 
 # The most that each may take: launches, scratch bytes an index, and bytes over the floor.
 LIMITS = {
@@ -21,16 +29,51 @@ LIMITS = {
     "scatter_elements add, last axis": (1, 0, 1.25),
     "scatter_elements add, leading axis": (1, 0, 1.25),
     "row add, 1,024 rows of 1 KB": (1, 0, 1.25),
-    "row add, 8,192 rows of 1 KB": (8, 32, 1.25),
-    "row add, one hot row": (8, 32, 1.25),
-    "flat add, 1M into 100k": (9, 32, None),
+    "row add, 8,192 rows of 1 KB": (6, 32, 1.25),
+    "row add, one hot row": (3, 32, 1.25),
+    "flat add, 1M into 100k": (8, 32, None),
+    "count, 2**20 into 10": (2, 8, 1.25),
+    "flat max, 2**20 into 1,000": (2, 8, None),
+    "integer add, half of 2**20 on one key": (9, 32, None),
+    "flat max, half of 2**20 on one key": (9, 32, None),
+    "flat add, 2**20 evenly into 256": (5, 32, None),
+    "row add, 3 floats in runs of 400": (8, 32, 3.5),
+    "row add, 4,096 rows of 1 KB": (3, 32, 1.25),
+    "mask, 2**20 set to a scalar": (1, 0, 1.25),
+    "overwrite, 8,192 rows of 2 KB": (1, 0, 1.25),
+    "overwrite, 32,768 rows of 2 KB": (1, 0, 1.25),
+    "scatter_elements add, lines of 32,000": (1, 0, 1.25),
+    "pool, 32 segments of 2,048 x 128": (1, 0, 1.25),
+    "one segment of 50k x 64 among 5,000": (1, 0, 1.25),
+    "group, 16k into 256": (2, 32, None),
 }
-# Where the indices or a step spread a warp's accesses, whatever the kernel.
-SCATTERED = ("gather_elements", "slice, steps of 2")
+LONGEST_THREAD = {
+    "count, 2**20 into 10": 4096,
+    "flat max, 2**20 into 1,000": 4096,
+    "integer add, half of 2**20 on one key": 16_384,
+    "flat max, half of 2**20 on one key": 16_384,
+    # A quarter of what one folding warp, and a thread to each run, would take.
+    "scatter_elements add, lines of 32,000": 7138 // 4,
+    "row add, 3 floats in runs of 400": 2563 // 4,
+}
+BUSIEST_SHARE = {
+    "pool, 32 segments of 2,048 x 128": 1 / 100,
+    "one segment of 50k x 64 among 5,000": 1 / 6,
+}
+# Where the indices or a step spread a warp's accesses, whatever the kernel; and where it reads a
+# column of small tables or writes a few keys of each digit.
+SCATTERED = (
+    "gather_elements",
+    "slice, steps of 2",
+    "mask",
+    "row add, 3 floats",
+    "flat max, 2**20 into 1,000",
+    "group",
+)
 
 
 def test_every_workload_has_limits():
-    assert LIMITS.keys() == WORKLOADS.keys()
+    assert LONGEST_THREAD.keys() | BUSIEST_SHARE.keys() <= LIMITS.keys() == WORKLOADS.keys()
 
 
 @pytest.mark.parametrize("name", LIMITS)
@@ -46,3 +89,30 @@ def test_counts(name):
         assert 0.99 * counted.floor <= counted.bytes <= over_floor * counted.floor
     if not name.startswith(SCATTERED):
         assert counted.sector_bytes <= 1.35 * counted.bytes
+    if name in LONGEST_THREAD:
+        assert counted.longest_thread <= LONGEST_THREAD[name]
+    if name in BUSIEST_SHARE:
+        assert counted.busiest_block <= BUSIEST_SHARE[name] * counted.bytes
+
+
+@pytest.mark.parametrize("places", [10, 1000, 5000])
+@pytest.mark.parametrize("index_count", [2**20, 2**31 - 1])
+def test_tables_take_two_launches_and_8_mb_at_any_count(emulated, places, index_count):
+    x, indices = np.zeros(places, np.int32), np.broadcast_to(0, index_count)
+    made = call("scatter", x, indices, 1, reduction="add", mode="drop", out=x)
+    with mock.patch.object(Builder, "scratch", autospec=True, side_effect=Builder.scratch) as ask:
+        assert len(launches_of(made, 0)) == 2
+    assert 0 < sum(each.args[1] for each in ask.call_args_list) <= 8 * 10**6
+
+
+@pytest.mark.parametrize("spans_in_a_run", [2, 3, 4, 8])
+def test_long_runs_are_dealt_evenly_whatever_their_length(spans_in_a_run):
+    """The 16 runs go to 8 blocks, so each gets two."""
+    length = 2048 * spans_in_a_run
+    with emulator.device(multiprocessors=2) as gpu:
+        x, indices = gpu.put(np.zeros(256, np.float32)), gpu.put(np.arange(16 * length) % 16)
+        updates = gpu.put(np.ones(len(indices), np.float32))
+        gpuidx.scatter(x, indices, updates, reduction="add", mode="drop", out=x)
+    name, traffic = gpu.kernels[-1], gpu.traffic[-1]
+    assert name.startswith("fold_long_runs")
+    assert traffic["busiest_block"] <= 1.05 * traffic["bytes_read"] / 8

@@ -54,6 +54,7 @@ class Gpu:
         self.multiprocessors, self.shared_bytes = multiprocessors, shared_bytes
         self.free_bytes = float("inf")
         self.kernels = []  # the name of each that has run
+        self.traffic = []  # and what was counted of it
         self.thread = _ThreadState()
         self.host_seen = Counter()
         names = ("launches", "syncs", "allocations", "bytes_allocated", *native.TRAFFIC)
@@ -151,6 +152,7 @@ class Gpu:
             traffic, uses = native.launch(name, kernel, args, grid, block, shared_bytes)
             self._counts.update(traffic, launches=1)
             self.kernels.append(name)
+            self.traffic.append(traffic)
             return uses
 
         self.enqueue(stream, work)
