@@ -1,4 +1,5 @@
-"""Embeds real text with all-MiniLM-L6-v2's tables, and sums the rows back by token.
+"""Embeds real text with all-MiniLM-L6-v2's tables, and sums the rows back by token. It also counts
+the tokens, and pools the rows of each sentence and of the whole text.
 
 Common words collide many times, so the order of addition shows in the bits. Every device prints
 the same digests.
@@ -16,6 +17,7 @@ from common import Array
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 WORDS, POSITIONS = "embeddings.word_embeddings.weight", "embeddings.position_embeddings.weight"
 SHAPES: dict[str, tuple[int, ...]] = {WORDS: (30522, 384), POSITIONS: (512, 384)}
+FULL_STOP = 1012  # its token
 
 # Abraham Lincoln, the Gettysburg Address (1863).
 TEXT = """
@@ -50,10 +52,30 @@ def embed_and_sum(words: Array, positions: Array, tokens: Array) -> dict[str, Ar
     }
 
 
+def count_and_pool(words: Array, tokens: Array, sentences: Array, zeros: Array) -> dict[str, Array]:
+    results = {"count": gpuidx.scatter(zeros, tokens, 1, reduction="add")}
+    for part, offsets in {"each sentence": sentences, "the text": [1, len(tokens) - 1]}.items():
+        for reduction in "mean", "max":
+            results[f"{reduction} of {part}"] = gpuidx.segment_reduce(
+                words, offsets, indices=tokens, reduction=reduction
+            )
+    return results
+
+
+def sentence_offsets(tokens: Array) -> Array:
+    """The first starts after [CLS], and each ends with its full stop."""
+    return np.append(1, np.flatnonzero(tokens == FULL_STOP) + 1)
+
+
+def run(words: Array, positions: Array, tokens: Array, *pooling: Array) -> dict[str, Array]:
+    return embed_and_sum(words, positions, tokens) | count_and_pool(words, tokens, *pooling)
+
+
 def load(seeded: bool) -> tuple[Array, Array, Array]:
     if seeded:
         weights = common.seeded_weights(SHAPES)
         tokens = np.random.default_rng(0).zipf(1.3, 200) % SHAPES[WORDS][0]
+        tokens[18::20] = FULL_STOP
     else:
         weights = common.download_weights(MODEL)
         tokens = np.array(common.download_tokenizer(MODEL).encode(TEXT).ids)
@@ -68,10 +90,15 @@ def show(device: str, results: dict[str, Array]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeded", action="store_true", help=common.SEEDED_HELP)
-    inputs = load(parser.parse_args().seeded)
-    tokens = inputs[-1]
-    print(f"{len(tokens)} tokens; the most common occurs {np.bincount(tokens).max()} times")
-    show("cpu", embed_and_sum(*inputs))
+    words, positions, tokens = load(parser.parse_args().seeded)
+    sentences = sentence_offsets(tokens)
+    inputs = words, positions, tokens, sentences, np.zeros(len(words), np.int32)
+    results = run(*inputs)
+    print(
+        f"{len(tokens)} tokens in {len(sentences) - 1} sentences; "
+        f"the most common occurs {results['count'].max()} times"
+    )
+    show("cpu", results)
     try:
         import cupy
 
@@ -79,7 +106,7 @@ def main() -> None:
     except (ImportError, RuntimeError) as why:
         print(f"CUDA is unavailable: {why}")
         return
-    results = embed_and_sum(*map(cupy.asarray, inputs))
+    results = run(*map(cupy.asarray, inputs))
     show("cuda", {name: cupy.asnumpy(result) for name, result in results.items()})
 
 

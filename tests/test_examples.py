@@ -21,9 +21,10 @@ import gpuidx
 import message_passing
 import onnx_model
 import paged_cache
+from gpuidx._cuda import tuning
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
-from tests.helpers import assert_same_bits
+from tests.helpers import FORCING, assert_same_bits
 
 
 def output_of(example, capsys, *arguments):
@@ -37,13 +38,22 @@ def assert_same_digests(lines):
         d: [line.split()[1] for line in lines if line.startswith(d)] for d in ("cpu", "cuda")
     }
     assert digests["cpu"] == digests["cuda"]
-    # All five differ, so the order of addition does show.
-    assert len(set(digests["cpu"])) == 5
+    # All ten differ, so the order of addition does show.
+    assert len(set(digests["cpu"])) == 10
 
 
 def test_embeddings_of_real_text_have_the_same_digests_on_cuda(emulated, capsys):
     assert_same_digests(output_of(embeddings, capsys))
     assert "scatter_few<FloatAdd<Float32>, u128>" in emulated.kernels
+    assert "scatter_tiles<IntegerAdd<u32>>" in emulated.kernels
+    # The whole text is one long segment, which 48 blocks share.
+    assert emulated.traffic[-1]["busiest_block"] < emulated.traffic[-1]["bytes_read"] / 40
+
+
+def test_embeddings_have_those_digests_through_the_paths_of_a_far_longer_text(emulated, capsys):
+    with tuning.override(**FORCING["pieces"]):
+        assert_same_digests(output_of(embeddings, capsys))
+    assert "fold_long_runs<IntegerAdd<u32>>" in emulated.kernels
 
 
 @pytest.mark.gpu
@@ -57,6 +67,18 @@ def test_embeddings_equal_numpys_own():
     wanted = words.copy()
     np.add.at(wanted, tokens[1:-1], (words[tokens] + positions[: len(tokens)])[1:-1])
     assert_same_bits(embeddings.embed_and_sum(words, positions, tokens)["scatter-add"], wanted)
+
+
+def test_counts_and_pools_equal_numpys_own():
+    words, _, tokens = embeddings.load(seeded=False)
+    offsets, zeros = embeddings.sentence_offsets(tokens), np.zeros(len(words), np.int64)
+    assert len(offsets) - 1 == embeddings.TEXT.count(".")
+    results = embeddings.count_and_pool(words, tokens, offsets, zeros)
+    assert_same_bits(results["count"], np.bincount(tokens, minlength=len(words)))
+    sentences = np.split(words[tokens], offsets)[1:-1]
+    means = [rows.cumsum(axis=0)[-1] / np.float32(len(rows)) for rows in sentences]
+    assert_same_bits(results["mean of each sentence"], means)
+    assert_same_bits(results["max of each sentence"], [rows.max(axis=0) for rows in sentences])
 
 
 def test_decoding_gives_the_tokens_that_transformers_generates():
