@@ -176,6 +176,7 @@ __global__ void __launch_bounds__(kWarpSize << kMaxWarpBits)
     scatter_tiles(const __grid_constant__ ScatterTilesArgs args) {
   extern __shared__ u128 shared[];
   char* const memory = reinterpret_cast<char*>(shared);
+  // Worked out at each use, since a block of 1024 has no registers to keep it in.
   const auto origin = [&] { return args.tiles.at(afresh(blockIdx.x)); };
   const auto start = origin();
   const Tile<Fold> tile = {args,
@@ -187,10 +188,10 @@ __global__ void __launch_bounds__(kWarpSize << kMaxWarpBits)
                            reinterpret_cast<u16*>(memory + args.counters_at)};
   tile.clear_marks();
   tile.load_places(args.x ? args.x + start.of[3] : args.out + start.of[0], args.x_steps);
-  const auto [out, indices, updates, x, first_line] = origin().of;
 #pragma unroll 1
   for (u32 first = 0; first < args.list_length; first += u32(args.stage_length)) {
     const u32 length = u32(smaller(args.stage_length, args.list_length - first));
+    const auto [out, indices, updates, x, first_line] = origin().of;
     u32 cells[kStageLoads];
     typename Tile<Fold>::Word words[kStageLoads];
     tile.read_stage(indices + first * args.index_steps.column,
@@ -199,5 +200,5 @@ __global__ void __launch_bounds__(kWarpSize << kMaxWarpBits)
     tile.fold_part(u32(part.begin), u32(part.end));
   }
   __syncthreads();
-  tile.store_places(args.out + out);
+  tile.store_places(args.out + origin().of[0]);
 }

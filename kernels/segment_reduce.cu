@@ -79,7 +79,8 @@ template <class Fold, class Word, class Weight> struct Column {
     return terms;
   }
 
-  DEVICE static typename Fold::State weigh(typename Fold::State state, typename Weight::Bits weight) {
+  // By reference, since a weight that is not there has no value to copy.
+  template <class State> DEVICE static State weigh(State state, const typename Weight::Bits& weight) {
     if constexpr (kWeighs<Weight>) state = float_multiply(state, Weight::widen(weight));
     return state;
   }
@@ -96,7 +97,7 @@ template <class Fold, class Word, class Weight> struct Column {
     }
   }
 
-  DEVICE static auto lifted(Word word, typename Weight::Bits weight, u64 position) {
+  DEVICE static auto lifted(Word word, const typename Weight::Bits& weight, u64 position) {
     return weigh(lift_at<Fold>(typename Fold::Item(word), position), weight);
   }
 
@@ -212,10 +213,10 @@ DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
     return;
   }
   const auto [x_offset, weight_offset, out_offset] = args.row.at(word).of;
+  char* const place = args.out + i64(number) * args.out_step + out_offset;
   Chain<Fold, Word> chain;
   Column<Fold, Word, Weight>{args, x_offset, weight_offset}.fold_alone(chain, segment);
-  store(args.out + i64(number) * args.out_step + out_offset,
-        chain.count > 0 ? chain.result() : args.fill.read<Word>(out_offset));
+  store(place, chain.count > 0 ? chain.result() : args.fill.read<Word>(place - args.out));
 }
 
 template <class Fold, class Word, class Weight>

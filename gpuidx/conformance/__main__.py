@@ -129,7 +129,8 @@ def _check(device: Device, cases: list[Case], repeat: int, run: dict[str, Any]) 
     if isinstance(device, Cuda):
         from gpuidx.conformance._compiling import compile_ahead
 
-        compile_ahead(cases, device.ordinal)
+        if error := compile_ahead(cases, device.ordinal):
+            print(f"{device.name}: kernels will compile one at a time ({error})", file=sys.stderr)
     for case in with_progress(device.name, cases):
         result = run["cases"][case.name] = _result(device, case, repeat)
         run["counts"][result["status"]] += 1

@@ -28,17 +28,22 @@ def kernels_of(cases: Iterable[Case], device: int) -> list[Kernel]:
     return sorted(kernels)
 
 
-def compile_ahead(cases: Iterable[Case], device: int) -> None:
-    """Fill CuPy's disk cache, where the cases' own calls then find their kernels."""
+def compile_ahead(cases: Iterable[Case], device: int) -> BaseException | None:
+    """Fill CuPy's disk cache, where the cases' own calls then find their kernels.
+
+    Give the first error, if any. It need not stop the cases: a GPU may admit only one process.
+    """
     kernels = kernels_of(cases, device)
     processes = min(os.cpu_count() or 1, _MOST_PROCESSES, len(kernels) // _KERNELS_PER_PROCESS)
     if processes < 2:
-        return
+        return None
     pool = _pool(processes)
     try:
         jobs = [pool.submit(_compile, kernel, device) for kernel in kernels]
-        for job in with_progress(f"cuda:{device}, compiling kernels", jobs):
-            job.result()
+        errors = (
+            job.exception() for job in with_progress(f"cuda:{device}, compiling kernels", jobs)
+        )
+        return next(filter(None, errors), None)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -13,7 +13,7 @@ import pytest
 
 import gpuidx
 from gpuidx import conformance
-from gpuidx.conformance import _peers, _selection
+from gpuidx.conformance import _compiling, _peers, _selection
 from gpuidx.conformance.__main__ import COMMAND, main
 from gpuidx.conformance._selection import select
 from gpuidx.conformance._verdicts import stored_digests
@@ -21,7 +21,8 @@ from tests.helpers import run_python
 from tests.real_gpu import has_gpu
 
 CASE = "dtype/gather/float32"
-_FOLDS_FLOATS = re.compile("index_dtype/(scatter|segment)|dtype/segment")
+REAL_POOL = _compiling._pool
+FOLDS_FLOATS = re.compile("index_dtype/(scatter|segment)|dtype/segment")
 
 
 def test_there_are_thousands_of_cases_and_the_large_ones_wait_to_be_asked_for():
@@ -121,6 +122,17 @@ def test_kernels_are_compiled_ahead_of_the_cases_with_progress(emulated, capsys)
     assert capsys.readouterr().err.startswith("cuda:0, compiling kernels: 0 of ")
 
 
+@pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+def test_the_cases_still_run_where_other_processes_cannot_reach_the_gpu(emulated, capsys):
+    """The emulator is this process's alone, so real workers find no driver."""
+    with (
+        mock.patch.object(_compiling, "_pool", REAL_POOL),
+        mock.patch("os.cpu_count", return_value=2),
+    ):
+        assert main(["--device", "cuda:0", "-k", "fold/int32/m"]) == 0
+    assert "kernels will compile one at a time (cudaError" in capsys.readouterr().err
+
+
 def refuse(*args, **kwargs):
     raise KeyError
 
@@ -158,7 +170,7 @@ def test_a_peers_idioms_agree_where_order_and_rounding_cannot_matter(name, tmp_p
         assert main(["--against", name, "-k", words, "--json", str(tmp_path / "r.json")]) == 0
         cases = json.loads((tmp_path / "r.json").read_text())["against"]["cases"]
         # The cases under index_dtype/ fold floats, and atomics add those in any order.
-        exact = (each for case, each in cases.items() if not _FOLDS_FLOATS.match(case))
+        exact = (each for case, each in cases.items() if not FOLDS_FLOATS.match(case))
         for finding in exact:
             if finding["status"] == "agrees":
                 agreeing.add(finding["operation"].split()[0])

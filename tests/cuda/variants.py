@@ -24,6 +24,7 @@ def _reductions():
 
 REDUCTIONS = dict(_reductions())
 FOLDS = {**REDUCTIONS, **{f"Overwrite<{word}>": (word,) for word in WORDS}}
+_ONE_AT_A_TIME = [fold for fold in FOLDS if fold != "Overwrite<u128>"]
 _IN_TABLES = [
     *(fold for fold in REDUCTIONS if not fold.startswith(("FloatAdd", "FloatMul", "FloatMean"))),
     *(f"Latest<{word}>" for word in WORDS[:4]),
@@ -45,7 +46,7 @@ _PARAMETERS = {
     "check_offsets": [()],
     "copy": product(WORDS, ("i32", "i64"), [4]),
     "find_offsets": product(KEYS),
-    "fold_narrow": [(fold,) for fold in FOLDS if fold != "Overwrite<u128>"],
+    "fold_narrow": product(_ONE_AT_A_TIME),
     "fold_long_runs": product(REDUCTIONS),
     "fold_rows": _with_words(FOLDS),
     "fold_tables": product(_IN_TABLES),
@@ -60,7 +61,7 @@ _PARAMETERS = {
     "radix_move": product(KEYS, WORDS[:4]),
     "radix_scan": [(8,)],
     "scatter_few": _with_words(FOLDS),
-    "scatter_tiles": product(FOLDS),
+    "scatter_tiles": product(_ONE_AT_A_TIME),
     "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS)] + _WEIGHTED,
     "transpose": product(WORDS),
 }

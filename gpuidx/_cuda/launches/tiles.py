@@ -32,6 +32,7 @@ _STAGE_LOADS = 4
 _MOST_THREADS = 1024
 _CELL_BYTES, _COUNTER_BYTES = 4, 2
 _SECTOR_BYTES = 32
+_WIDEST_STAGED = 8  # wider words would not fit the registers of a large block
 
 
 class Panel(NamedTuple):
@@ -114,7 +115,7 @@ class Lines(NamedTuple):
 def lines_of(builder: Builder, job: Scatter, x: Operand | None) -> Lines | None:
     """Give None for a scatter that the kernel cannot run."""
     indexing, out, fold = job.indexing, job.out, job.writing.fold
-    word = fold.part_size if fold else math.gcd(job.widest_word, out.item_size)
+    word = fold.part_size if fold else math.gcd(job.widest_word, out.item_size, _WIDEST_STAGED)
     if len(indexing.indexed) != 1 or len(job.listed) > 1 or job.widest_word < word:
         return None
     (length,) = indexing.sizes
