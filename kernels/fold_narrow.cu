@@ -19,7 +19,8 @@ template <class Word> struct Quad {
 };
 
 template <class Word>
-DEVICE void stage_columns(const FoldNarrowArgs& args, Word* staged, u32 first_slot, u32 slot_count) {
+DEVICE void stage_columns(const FoldNarrowArgs& args, Word* staged, u32 first_slot,
+                          u32 slot_count) {
   const i64 item_step = args.scatter.row.axes[0].strides[1];
   // The last slot is repeated to fill its Quad.
   const u32 padded = (slot_count + Quad<Word>::kItems - 1) & -Quad<Word>::kItems;
@@ -39,7 +40,8 @@ DEVICE void stage_columns(const FoldNarrowArgs& args, Word* staged, u32 first_sl
     keep_loads_together();
 #pragma unroll
     for (int i = 0; i < kChainLoads; ++i) {
-      if (live[i]) staged[column(i) * u32(args.pitch) + args.row_items.quotient(items[i])] = words[i];
+      if (!live[i]) continue;
+      staged[column(i) * u32(args.pitch) + args.row_items.quotient(items[i])] = words[i];
     }
   }
 }

@@ -22,7 +22,8 @@ constexpr int kTableLoads = 8;
 constexpr int kMaxCellBits = 14;
 
 template <class Fold>
-DEVICE void fold_share(const FoldTablesArgs& args, typename Fold::State* states, Mark<Fold>* marks) {
+DEVICE void fold_share(const FoldTablesArgs& args, typename Fold::State* states,
+                       Mark<Fold>* marks) {
   using Item = typename Fold::Item;
   const u32 end = u32(args.item_count);
 #pragma unroll 1
@@ -60,7 +61,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   using State = typename Fold::State;
   extern __shared__ u128 shared[];
   State* const states = reinterpret_cast<State*>(shared);
-  Mark<Fold>* const marks = reinterpret_cast<Mark<Fold>*>(reinterpret_cast<char*>(shared) + args.marks_at);
+  Mark<Fold>* const marks =
+      reinterpret_cast<Mark<Fold>*>(reinterpret_cast<char*>(shared) + args.marks_at);
   const u32 cell_count = u32(args.tables.cell_count);
   for (u32 i = threadIdx.x; i < kWarps * cell_count; i += kThreads) {
     states[i] = Fold::identity();

@@ -49,7 +49,9 @@ template <class Word, class Bits = WordOf<(sizeof(Word) < 4 ? 4 : sizeof(Word))>
 struct Latest : FoldBase<Word, Ranked<Bits>> {
   static constexpr bool kRanks = true;
   DEVICE static Ranked<Bits> lift(Word word, u64 rank) { return {Bits(rank), word}; }
-  DEVICE static Ranked<Bits> step(Ranked<Bits> a, Ranked<Bits> b) { return a.rank > b.rank ? a : b; }
+  DEVICE static Ranked<Bits> step(Ranked<Bits> a, Ranked<Bits> b) {
+    return a.rank > b.rank ? a : b;
+  }
   DEVICE static Word finish(Ranked<Bits> state, u64) { return Word(state.bits); }
 };
 

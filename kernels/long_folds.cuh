@@ -24,7 +24,9 @@ struct Strips {
   DEVICE u64 first_item() const { return u64(count.remainder(blockIdx.x)) << shift; }
   // Threads past the end of the row repeat its last item, and do not write.
   DEVICE u64 item() const { return smaller(first_item() + column(), row_items - 1); }
-  DEVICE bool writes() const { return threadIdx.x < width() && first_item() + column() < row_items; }
+  DEVICE bool writes() const {
+    return threadIdx.x < width() && first_item() + column() < row_items;
+  }
 };
 
 // The folds of the positions from `piece << shift` up to the next piece.
@@ -101,7 +103,8 @@ DEVICE void fold_batches(typename Fold::State& state, const u128* column, u32 ba
 }
 
 template <class Fold, class Terms>
-DEVICE void fold_in_order(Tally<Fold>& tally, const Terms& terms, Range range, const Strips& strips) {
+DEVICE void fold_in_order(Tally<Fold>& tally, const Terms& terms, Range range,
+                          const Strips& strips) {
   using State = typename Fold::State;
   constexpr int kLoads = kLongLoads<State>, kLoaders = kThreads - kWarpSize;
   // A stage lies column by column. A spare vector after each spreads the columns over the banks.
@@ -111,7 +114,8 @@ DEVICE void fold_in_order(Tally<Fold>& tally, const Terms& terms, Range range, c
   // Each round fills one stage and folds the other.
   u32 stage = 0;
 #pragma unroll 1
-  for (u64 first = range.begin; first < range.end + stage_length; first += stage_length, stage ^= 1) {
+  for (u64 first = range.begin; first < range.end + stage_length;
+       first += stage_length, stage ^= 1) {
     if (warp_id() > 0 && first < range.end) {
       const u32 team = (threadIdx.x - kWarpSize) >> strips.shift;
       State* const staged = reinterpret_cast<State*>(stages[stage] + column) + team;
@@ -133,13 +137,15 @@ DEVICE void fold_share(Tally<Fold>& tally, const Terms& terms, Range range, cons
   for (u64 first = range.begin + (threadIdx.x >> strips.shift); first < range.end;
        first += teams * kLongLoads<State>) {
     const auto take = [&](u32, State state) { tally.state = Fold::step(tally.state, state); };
-    tally.count += terms.template lift_each<kLongLoads<State>>(first, afresh(teams), range.end, take);
+    tally.count +=
+        terms.template lift_each<kLongLoads<State>>(first, afresh(teams), range.end, take);
   }
 }
 
 // Adds the pieces that lie within the range, if all were folded. Gives the positions they hold.
 template <class Fold>
-DEVICE Range add_pieces(Tally<Fold>& tally, Range range, const Strips& strips, const Pieces& pieces) {
+DEVICE Range add_pieces(Tally<Fold>& tally, Range range, const Strips& strips,
+                        const Pieces& pieces) {
   const u64 first = (range.begin + (1ull << pieces.shift) - 1) >> pieces.shift;
   const u64 end = range.end >> pieces.shift;
   const Range none = {range.end, range.end};
@@ -147,7 +153,8 @@ DEVICE Range add_pieces(Tally<Fold>& tally, Range range, const Strips& strips, c
   Tally<Fold> share;
   bool lacks_one = false;
 #pragma unroll 1
-  for (u64 piece = first + (threadIdx.x >> strips.shift); piece < end; piece += kThreads >> strips.shift) {
+  for (u64 piece = first + (threadIdx.x >> strips.shift); piece < end;
+       piece += kThreads >> strips.shift) {
     const u64 at = piece * strips.row_items + strips.item();
     lacks_one |= pieces.counts[at] == Pieces::kAbsent;
     share.add(reinterpret_cast<const typename Fold::State*>(pieces.states)[at], pieces.counts[at]);
@@ -165,7 +172,8 @@ DEVICE void fold_long(Tally<Fold>& tally, const Terms& terms, Range range, const
     const Range done = add_pieces(tally, range, strips, pieces);
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) {
-      fold_share(tally, terms, side ? Range{done.end, range.end} : Range{range.begin, done.begin}, strips);
+      fold_share(tally, terms, side ? Range{done.end, range.end} : Range{range.begin, done.begin},
+                 strips);
     }
   } else {
     fold_in_order(tally, terms, range, strips);
@@ -175,7 +183,8 @@ DEVICE void fold_long(Tally<Fold>& tally, const Terms& terms, Range range, const
 
 // The earlier launch: a block folds one strip of one piece, if it lies within one run or segment.
 template <class Fold, class Terms>
-DEVICE void fold_piece(const Terms& terms, bool is_within_one, const Strips& strips, const Pieces& pieces) {
+DEVICE void fold_piece(const Terms& terms, bool is_within_one, const Strips& strips,
+                       const Pieces& pieces) {
   Tally<Fold> tally;
   if (is_within_one) {
     fold_share(tally, terms, pieces.range(strips.group()), strips);

@@ -30,7 +30,9 @@ struct OwnedSlots {
   i64* rows;  // in the updates
   u8* filter;
 
-  DEVICE static u32 hash(i64 place) { return u32(u64(place) * 0x9e3779b97f4a7c15 >> (64 - kFilterBits)); }
+  DEVICE static u32 hash(i64 place) {
+    return u32(u64(place) * 0x9e3779b97f4a7c15 >> (64 - kFilterBits));
+  }
   DEVICE i64 place(u32 slot) const { return slot < count ? places[slot] : kNoPlace; }
 
   // One warp does it, so that the filter's bytes have one writer at a time.
@@ -92,7 +94,8 @@ DEVICE u32 scan_later_slots(const OverwriteLastArgs& args, const OwnedSlots& own
   return beaten;
 }
 
-template <class Word> DEVICE void copy_rows(const OverwriteLastArgs& args, const OwnedSlots& owned) {
+template <class Word>
+DEVICE void copy_rows(const OverwriteLastArgs& args, const OwnedSlots& owned) {
   const u64 end = owned.count * args.row_words.value;
 #pragma unroll 1
   for (u64 first = 0; first < end; first += kBlockThreads * kLoads) {

@@ -8,7 +8,7 @@ template <int MostBits> DEVICE u32 peers_of(u32 key, u32 bits, bool live) {
   u32 others = __ballot_sync(kAllLanes, !live);
 #pragma unroll
   for (int bit = 0; bit < MostBits; ++bit) {
-    if (bit > 0 && bit % 2 == 0 && bit >= bits) break;
+    if (bit >= 6 && bit % 3 == 0 && bit >= bits) break;  // a test costs as much as a bit
     const bool set = has_bit(key, 1 << bit);
     others |= __ballot_sync(kAllLanes, set) ^ (set ? kAllLanes : 0);
   }
@@ -37,7 +37,8 @@ template <class T> DEVICE T shuffle(T value, u32 lane) {
 
 // Gives the first of the peers the fold of all their states, as a tree. In each round a lane takes
 // in what its next peer has gathered, and that peer's next becomes its own.
-template <class Fold> DEVICE typename Fold::State fold_peers(typename Fold::State state, u32 peers) {
+template <class Fold>
+DEVICE typename Fold::State fold_peers(typename Fold::State state, u32 peers) {
   static_assert(Fold::kOrderFree, "a tree would change the bits");
   int next = __ffs(peers & (~lanes_below() << 1)) - 1;
 #pragma unroll 1

@@ -1,4 +1,4 @@
-// Inline PTX, mostly floating-point arithmetic on bit patterns. No other file holds any, or a float.
+// Inline PTX, mostly floating-point arithmetic on bit patterns. No other file has any, or a float.
 //
 // CuPy compiles with -ftz=true and cannot be told otherwise, so a C++ `+`, comparison or cast
 // would flush subnormals. Spelled out, each operation is one IEEE step and is never fused.

@@ -16,7 +16,9 @@ struct Digit {
   u64 bits;
   u64 count;  // of the values that it can take
 
-  template <class Key> DEVICE u32 of(Key key) const { return u32(key >> shift) & ((1u << bits) - 1); }
+  template <class Key> DEVICE u32 of(Key key) const {
+    return u32(key >> shift) & ((1u << bits) - 1);
+  }
 
   template <class Counter> DEVICE void clear_warp_counters(Counter* counters) const {
     for (u32 value = lane_id(); value < u32(count); value += kWarpSize) counters[value] = 0;
@@ -39,5 +41,7 @@ struct RadixPass {
 
   DEVICE u32 chunk_begin() const { return u32(blockIdx.x * chunk_keys); }
   DEVICE u32 chunk_end() const { return u32(smaller((blockIdx.x + 1) * chunk_keys, key_count)); }
-  DEVICE u32& count_of(u32 chunk, u32 value) const { return counts[chunk * u32(digit.count) + value]; }
+  DEVICE u32& count_of(u32 chunk, u32 value) const {
+    return counts[chunk * u32(digit.count) + value];
+  }
 };

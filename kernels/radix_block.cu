@@ -11,16 +11,18 @@ struct RadixBlockArgs {
   KeyMaker maker;
 };
 
-__global__ void __launch_bounds__(kThreads, 1) radix_block(const __grid_constant__ RadixBlockArgs args) {
+__global__ void __launch_bounds__(kThreads, 1)
+    radix_block(const __grid_constant__ RadixBlockArgs args) {
+  __shared__ WarpCounters counters;
   __shared__ u32 staged_keys[kTileKeys];
   __shared__ u16 staged_positions[kTileKeys];
-  const Stretch stretch(u32(args.key_count));
+  const Stretch<false> stretch(u32(args.key_count));
   u32 keys[kKeysPerThread], positions[kKeysPerThread];
   bool live[kKeysPerThread];
 #pragma unroll
   for (int i = 0; i < kKeysPerThread; ++i) {
     positions[i] = stretch.slot(i);
-    live[i] = i < stretch.held;
+    live[i] = stretch.holds(i);
   }
   args.maker.make(positions, live, keys);
 
@@ -28,17 +30,17 @@ __global__ void __launch_bounds__(kThreads, 1) radix_block(const __grid_constant
   for (Digit digit = args.lowest; digit.shift <= args.highest.shift; digit.shift += digit.bits) {
     if (digit.shift == args.highest.shift) digit = args.highest;
     u32 ranks[kKeysPerThread];
-    rank_tile(digit, stretch, keys, ranks, [](int, u32, u32) {});
+    rank_tile(digit, stretch, counters, keys, ranks, [](int, u32, u32) {});
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      if (i >= stretch.held) continue;
+      if (!stretch.holds(i)) continue;
       staged_keys[ranks[i]] = keys[i];
       staged_positions[ranks[i]] = u16(positions[i]);
     }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      if (i >= stretch.held) continue;
+      if (!stretch.holds(i)) continue;
       keys[i] = staged_keys[stretch.slot(i)];
       positions[i] = staged_positions[stretch.slot(i)];
     }
@@ -46,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, 1) radix_block(const __grid_constant
 
 #pragma unroll
   for (int i = 0; i < kKeysPerThread; ++i) {
-    if (i >= stretch.held) continue;
+    if (!stretch.holds(i)) continue;
     args.sorted_keys[stretch.slot(i)] = keys[i];
     if (args.widens) {
       reinterpret_cast<i64*>(args.sorted_positions)[stretch.slot(i)] = positions[i];

@@ -29,7 +29,7 @@ DEVICE void find_chunk_targets(const RadixMoveArgs& args, u32 (&targets)[kDigits
       in_earlier_chunks[d] = pass.count_of(blockIdx.x, own.first + d);
       continue;
     }
-#pragma unroll 16
+#pragma unroll 8
     for (u32 chunk = 0; chunk < u32(pass.chunk_count); ++chunk) {
       const u32 count = pass.count_of(chunk, own.first + d);
       targets[d] += count;
@@ -46,69 +46,88 @@ DEVICE void find_chunk_targets(const RadixMoveArgs& args, u32 (&targets)[kDigits
   }
 }
 
+template <class Key, class Payload> struct Stage {
+  WordOf<(sizeof(Key) > sizeof(Payload) ? sizeof(Key) : sizeof(Payload))> sorted[kTileKeys];
+  u32 rank_to_target[kMaxDigits];
+  WarpCounters counters;
+};
+
+// Also moves `digit_targets` past the tile.
+template <bool Full, class Key, class Payload>
+DEVICE void move_tile(const RadixMoveArgs& args, Stage<Key, Payload>& stage, u32 tile,
+                      u32 key_count, u32 (&digit_targets)[kDigitsPerThread]) {
+  Stretch<Full> stretch(key_count);
+  const Digit& digit = args.radix.digit;
+  const u32 thread = afresh(threadIdx.x);
+  const auto sorted_rank = [&](int i) { return i * kThreads + thread; };
+
+  const Key* const own_keys = reinterpret_cast<const Key*>(args.keys) + tile + stretch.first;
+  Key keys[kKeysPerThread];
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) keys[i] = stretch.holds(i) ? own_keys[i * kWarpSize] : 0;
+  u32 ranks[kKeysPerThread] = {};
+  rank_tile(digit, stretch, stage.counters, keys, ranks, [&](int d, u32 first_rank, u32 count) {
+    stage.rank_to_target[OwnDigits(digit).first + d] = digit_targets[d] - first_rank;
+    digit_targets[d] += count;
+  });
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) {
+    if (stretch.holds(i)) stage.sorted[ranks[i]] = keys[i];
+  }
+  __syncthreads();
+
+  u32 targets[kKeysPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) {
+    if (!stretch.has_rank(sorted_rank(i))) continue;
+    const Key key = Key(stage.sorted[sorted_rank(i)]);
+    targets[i] = stage.rank_to_target[digit.of(key)] + sorted_rank(i);
+    reinterpret_cast<Key*>(args.sorted_keys)[targets[i]] = key;
+  }
+  stretch = Stretch<Full>(afresh(key_count));
+  Payload payloads[kKeysPerThread];
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) payloads[i] = Payload(tile + stretch.slot(i));
+  if (args.payloads) {
+    const auto* const own = reinterpret_cast<const Payload*>(args.payloads) + tile + stretch.first;
+#pragma unroll
+    for (int i = 0; i < kKeysPerThread; ++i) {
+      if (stretch.holds(i)) payloads[i] = own[i * kWarpSize];
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) {
+    if (stretch.holds(i)) stage.sorted[ranks[i]] = payloads[i];
+  }
+  __syncthreads();
+
+  const auto write_payloads = [&](auto* sorted) {
+#pragma unroll
+    for (int i = 0; i < kKeysPerThread; ++i) {
+      if (!stretch.has_rank(sorted_rank(i))) continue;
+      sorted[targets[i]] = Payload(stage.sorted[sorted_rank(i)]);
+    }
+  };
+  if (sizeof(Payload) == sizeof(u32) && args.widens) {
+    write_payloads(reinterpret_cast<i64*>(args.sorted_payloads));
+  } else {
+    write_payloads(reinterpret_cast<Payload*>(args.sorted_payloads));
+  }
+}
+
 template <class Key, class Payload>
 __global__ void __launch_bounds__(kThreads, sizeof(Key) < 8 && sizeof(Payload) < 8 ? 3 : 2)
     radix_move(const __grid_constant__ RadixMoveArgs args) {
-  using Staged = WordOf<(sizeof(Key) > sizeof(Payload) ? sizeof(Key) : sizeof(Payload))>;
-  __shared__ u32 rank_to_target[kMaxDigits];
-  __shared__ Staged staged[kTileKeys];
-  const Digit& digit = args.radix.digit;
-
+  __shared__ Stage<Key, Payload> stage;
   u32 digit_targets[kDigitsPerThread];
   find_chunk_targets(args, digit_targets);
 
   const u32 end = args.radix.chunk_end();
+  u32 tile = args.radix.chunk_begin();
 #pragma unroll 1
-  for (u32 tile = args.radix.chunk_begin(); tile < end; tile += kTileKeys) {
-    const u32 key_count = smaller(end - tile, u32(kTileKeys));
-    const Stretch stretch(key_count);
-    const auto sorted_rank = [&](int i) { return i * kThreads + threadIdx.x; };
-
-    const Key* const own_keys = reinterpret_cast<const Key*>(args.keys) + tile + stretch.first;
-    Key keys[kKeysPerThread];
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) keys[i] = i < stretch.held ? own_keys[i * kWarpSize] : 0;
-    u32 ranks[kKeysPerThread] = {};
-    rank_tile(digit, stretch, keys, ranks, [&](int d, u32 first_rank, u32 count) {
-      rank_to_target[OwnDigits(digit).first + d] = digit_targets[d] - first_rank;
-      digit_targets[d] += count;
-    });
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      if (i < stretch.held) staged[ranks[i]] = keys[i];
-    }
-    __syncthreads();
-
-    u32 targets[kKeysPerThread] = {};
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      if (sorted_rank(i) >= key_count) continue;
-      const Key key = Key(staged[sorted_rank(i)]);
-      targets[i] = rank_to_target[digit.of(key)] + sorted_rank(i);
-      reinterpret_cast<Key*>(args.sorted_keys)[targets[i]] = key;
-    }
-    const Payload* const all_payloads = reinterpret_cast<const Payload*>(args.payloads);
-    Payload payloads[kKeysPerThread];
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      const u32 slot = tile + stretch.slot(i);
-      payloads[i] = all_payloads && i < stretch.held ? all_payloads[slot] : Payload(slot);
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      if (i < stretch.held) staged[ranks[i]] = payloads[i];
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      if (sorted_rank(i) >= key_count) continue;
-      const Payload payload = Payload(staged[sorted_rank(i)]);
-      if (sizeof(Payload) == sizeof(u32) && args.widens) {
-        reinterpret_cast<i64*>(args.sorted_payloads)[targets[i]] = payload;
-      } else {
-        reinterpret_cast<Payload*>(args.sorted_payloads)[targets[i]] = payload;
-      }
-    }
+  for (; end - tile >= kTileKeys; tile += kTileKeys) {
+    move_tile<true>(args, stage, tile, kTileKeys, digit_targets);
   }
+  if (tile < end) move_tile<false>(args, stage, tile, end - tile, digit_targets);
 }

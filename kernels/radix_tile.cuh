@@ -8,18 +8,24 @@
 
 constexpr int kDigitsPerThread = (kMaxDigits + kThreads - 1) / kThreads;
 
-// The slots of a tile that this thread holds.
-struct Stretch {
+// The slots of a tile that this thread holds. A tile that is known to be Full needs no tests,
+// which are a third of the instructions otherwise.
+template <bool Full> struct Stretch {
+  u32 key_count;
   u32 steps;  // the same in every thread
   u32 first, held;
 
-  DEVICE explicit Stretch(u32 key_count) {
-    steps = (key_count + kThreads - 1) / kThreads;
-    first = warp_id() * steps * kWarpSize + lane_id();
-    held = first < key_count ? smaller(steps, (key_count - first + kWarpSize - 1) / kWarpSize) : 0;
+  DEVICE explicit Stretch(u32 count) : key_count(count) {
+    steps = Full ? kKeysPerThread : (count + kThreads - 1) / kThreads;
+    first = afresh(warp_id() * steps * kWarpSize + lane_id());
+    held = first < count ? smaller(steps, (count - first + kWarpSize - 1) / kWarpSize) : 0;
   }
   DEVICE u32 slot(int step) const { return first + step * kWarpSize; }
+  DEVICE bool holds(int step) const { return Full || step < held; }
+  DEVICE bool has_rank(u32 rank) const { return Full || rank < key_count; }
 };
+
+using WarpCounters = u16[kWarps][kMaxDigits];
 
 // The neighbouring values of a digit that this thread looks after.
 struct OwnDigits {
@@ -49,15 +55,16 @@ DEVICE void count_lower_digits(u32 (&counts)[kDigitsPerThread]) {
 
 // Every thread of the block must call it. For each of its own digits, a thread is told
 // `laid_out(d, rank of the first such key, how many there are)`, ahead of a barrier.
-template <class Key, class LaidOut>
-DEVICE void rank_tile(const Digit& digit, const Stretch& stretch, const Key (&keys)[kKeysPerThread],
-                      u32 (&ranks)[kKeysPerThread], LaidOut laid_out) {
-  __shared__ u16 counters[kWarps][kMaxDigits];
+template <bool Full, class Key, class LaidOut>
+DEVICE void rank_tile(const Digit& digit, const Stretch<Full>& stretch, WarpCounters& counters,
+                      const Key (&keys)[kKeysPerThread], u32 (&ranks)[kKeysPerThread],
+                      LaidOut laid_out) {
   __syncwarp();
   digit.clear_warp_counters(counters[warp_id()]);
 #pragma unroll
   for (int i = 0; i < kKeysPerThread; ++i) {
-    if (i < stretch.steps) ranks[i] = digit.count_in_warp(counters[warp_id()], keys[i], i < stretch.held);
+    if (i >= stretch.steps) continue;
+    ranks[i] = digit.count_in_warp(counters[warp_id()], keys[i], stretch.holds(i));
   }
   __syncthreads();
 
@@ -85,6 +92,6 @@ DEVICE void rank_tile(const Digit& digit, const Stretch& stretch, const Key (&ke
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kKeysPerThread; ++i) {
-    if (i < stretch.held) ranks[i] += counters[warp_id()][digit.of(keys[i])];
+    if (stretch.holds(i)) ranks[i] += counters[warp_id()][digit.of(keys[i])];
   }
 }

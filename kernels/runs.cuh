@@ -26,7 +26,8 @@ struct SortedKeys {
     bool overshot = false;
     for (u64 step = 1; step > 0; step = overshot ? step / kWarpSize : step * kWarpSize) {
       const u64 probe = slot + (lane_id() + 1) * step;
-      const int same = __popc(__ballot_sync(kAllLanes, probe < count && (*this)[u32(probe)] == key));
+      const int same =
+          __popc(__ballot_sync(kAllLanes, probe < count && (*this)[u32(probe)] == key));
       slot += u32(same * step);
       overshot |= same < kWarpSize;
     }
@@ -158,7 +159,8 @@ DEVICE SpanRuns find_runs(const SortedScatter& scatter, u32 span_index, bool rec
   if (prefix.total == 0) return {bounds, 0};
   if (warp_id() == 0) {
     const bool is_ignored = keys[end - 1] == keys.ignored;
-    const Run last = {bounds[prefix.total - 1], is_ignored ? u32(keys.count) : keys.end_of_run(end - 1)};
+    const Run last = {bounds[prefix.total - 1],
+                      is_ignored ? u32(keys.count) : keys.end_of_run(end - 1)};
     const bool is_long = !is_ignored && last.end - last.begin > scatter.long_runs.longest.value;
     if (lane_id() == 0) {
       bounds[prefix.total] = last.end;

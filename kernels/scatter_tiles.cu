@@ -51,7 +51,9 @@ template <class Fold> struct Tile {
   DEVICE void clear_marks() const {
     const u32 word_count = u32(args.cells_at - args.marks_at) / sizeof(u128);
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < word_count; i += blockDim.x) reinterpret_cast<u128*>(marks)[i] = {};
+    for (u32 i = threadIdx.x; i < word_count; i += blockDim.x) {
+      reinterpret_cast<u128*>(marks)[i] = {};
+    }
   }
 
   DEVICE void load_places(const char* x, const Steps& steps) const {
@@ -74,7 +76,9 @@ template <class Fold> struct Tile {
   }
 
   // Higher bits are mixed in, or all of a warp's cells would lie in one bank.
-  DEVICE u32 warp_of(u32 cell) const { return (cell ^ cell / kWarpSize) & ((1u << args.warp_bits) - 1); }
+  DEVICE u32 warp_of(u32 cell) const {
+    return (cell ^ cell / kWarpSize) & ((1u << args.warp_bits) - 1);
+  }
 
   // Each warp reads a contiguous stretch, so (warp, step, lane) is the order of the updates.
   DEVICE void read_stage(i64 index_base, i64 update_base, u32 length, u32 (&own_cells)[kStageLoads],
@@ -96,7 +100,8 @@ template <class Fold> struct Tile {
   }
 
   // Every thread of the block must call it. Gives the part of the stage that this warp folds.
-  DEVICE Range part_stage(const u32 (&own_cells)[kStageLoads], const Word (&words)[kStageLoads]) const {
+  DEVICE Range part_stage(const u32 (&own_cells)[kStageLoads],
+                          const Word (&words)[kStageLoads]) const {
     u16* const own_counters = counters + warp_id() * kWarpSize;
     own_counters[lane_id()] = 0;
     __syncwarp();

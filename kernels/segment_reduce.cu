@@ -6,7 +6,7 @@
 //
 // Only the offsets say which segments are long. Every `longest`-th position is a probe, so a longer
 // segment holds one, and those blocks search the offsets for their share of the probes. Where the
-// shapes say that segments are few and long, each has such blocks of its own, and there are no others.
+// shapes say that segments are few and long, each has such blocks of its own instead.
 #include "chain.cuh"
 #include "long_folds.cuh"
 #include "offsets.cuh"
@@ -80,7 +80,8 @@ template <class Fold, class Word, class Weight> struct Column {
   }
 
   // By reference, since a weight that is not there has no value to copy.
-  template <class State> DEVICE static State weigh(State state, const typename Weight::Bits& weight) {
+  template <class State>
+  DEVICE static State weigh(State state, const typename Weight::Bits& weight) {
     if constexpr (kWeighs<Weight>) state = float_multiply(state, Weight::widen(weight));
     return state;
   }
@@ -183,7 +184,8 @@ template <class Fold, class Weight> DEVICE void fold_long_segments(const Segment
   if (threadIdx.x < args.block_probes) {
     found[threadIdx.x] = long_segment_at(args, strips.group() * args.block_probes + threadIdx.x);
   }
-  const bool found_any = __syncthreads_or(threadIdx.x < args.block_probes && found[threadIdx.x] != kNoSegment);
+  const bool found_any =
+      __syncthreads_or(threadIdx.x < args.block_probes && found[threadIdx.x] != kNoSegment);
 #pragma unroll 1
   for (u32 i = 0; i < (found_any ? u32(args.block_probes) : !args.block_probes); ++i) {
     const u64 number = args.block_probes ? found[i] : strips.group();
@@ -204,7 +206,8 @@ DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
   const u64 number = args.strip_count.quotient(block) * args.block_segments + team;
   const u64 word = args.strip_count.remainder(block) * args.strip_words.value +
                    args.strip_words.remainder(threadIdx.x);
-  if (team >= args.block_segments || number >= args.offsets.segment_count || word >= args.row_words) {
+  if (team >= args.block_segments || number >= args.offsets.segment_count ||
+      word >= args.row_words) {
     return;
   }
   const Range segment = args.offsets.segment(number);
