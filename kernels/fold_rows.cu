@@ -29,8 +29,10 @@ DEVICE void append_rows(Chain<Fold, Word>& chain, const Source& updates, i64 col
   }
 }
 
+// Left to itself, ptxas spills some variants to fit one more block on a multiprocessor.
 template <class Fold, class Word>
-__global__ void __launch_bounds__(kThreads) fold_rows(const __grid_constant__ FoldRowsArgs args) {
+__global__ void __launch_bounds__(kThreads, sizeof(Word) < 8 ? 4 : 3)
+    fold_rows(const __grid_constant__ FoldRowsArgs args) {
   extern __shared__ u128 shared[];
   // The offsets of the rows to read: one a slot, or for an overwrite one a run.
   i64* const rows = reinterpret_cast<i64*>(shared);

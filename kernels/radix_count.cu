@@ -29,7 +29,6 @@ template <class Key, class Read> DEVICE void count_chunk(const RadixPass& pass, 
     deal_positions(first, end, slots, live);
     Key keys[kCountLoads];
     read(slots, live, keys);
-    keep_loads_together();
 #pragma unroll
     for (int i = 0; i < kCountLoads; ++i) {
       pass.digit.count_in_warp(counters[warp_id()], keys[i], live[i]);
