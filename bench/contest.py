@@ -13,9 +13,9 @@ import numpy as np
 
 import gpuidx
 from bench.peers import Run
-from bench.peers.numpy_like import NumPyLike
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call
+from bench.peers.numpy_like import NumPyLikePeer
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall
 
 Clock = Callable[[Run, int], float]
 
@@ -34,7 +34,7 @@ def host_clock(run: Run, calls: int, wait: Callable[[Any], Any] = id) -> float:
 @dataclass(frozen=True)
 class Contender:
     name: str
-    idioms: Callable[[Call], Sequence[Run]]  # none if it has no such operation
+    idioms: Callable[[HostCall], Sequence[Run]]  # none if it has no such operation
     put: Callable[[HostArray], Any] = np.copy
     fetch: Callable[[Any], Any] = np.asarray  # to where the right answer is: NumPy or CuPy
     clock: Clock = host_clock
@@ -73,14 +73,14 @@ class WrongResultError(Exception):
     pass
 
 
-def our_idiom(call: Call, **options: str) -> list[Run]:
+def our_idiom(call: HostCall, **options: str) -> list[Run]:
     return [partial(getattr(gpuidx, call.function), *call.args, **call.kwargs, **options)]
 
 
-def right_answer(call: Call) -> HostArray:
+def right_answer(call: HostCall) -> HostArray:
     """NumPy's idioms fold in order too, once float16 is widened."""
     wide = call.map_arrays(lambda a: a.astype(np.float32 if a.dtype == np.float16 else a.dtype))
-    return np.ascontiguousarray(wide.run(NumPyLike(np))[0](), call.args[0].dtype)
+    return np.ascontiguousarray(wide.run(NumPyLikePeer(np))[0](), call.args[0].dtype)
 
 
 def flattened(result: Any, fetch: Callable[[Any], Any]) -> Any:
@@ -90,7 +90,7 @@ def flattened(result: Any, fetch: Callable[[Any], Any]) -> Any:
 
 
 def hold(
-    call: Call, wanted: HostArray, contenders: Sequence[Contender], pace: Pace
+    call: HostCall, wanted: HostArray, contenders: Sequence[Contender], pace: Pace
 ) -> dict[str, Score]:
     """A contender that fails does not stop the others."""
     scores, ready = {}, []

@@ -9,11 +9,11 @@ import torch
 from bench import contest, report
 from bench.contest import Contender, Pace
 from bench.peers import jax
-from bench.peers.numpy_like import NumPyLike
+from bench.peers.numpy_like import NumPyLikePeer
 from bench.peers.onnxruntime import OnnxRuntime
-from bench.peers.torch import Torch
-from gpuidx._cpu import settings
-from gpuidx.conformance._calls import Call
+from bench.peers.torch import TorchPeer
+from gpuidx._backends.cpu import settings
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._machine import processor
 
 PACE = Pace(rounds=9, turn_seconds=0.02, idle_seconds=0.03, most_seconds=1.5)
@@ -30,8 +30,10 @@ def contenders() -> list[Contender]:
     return [
         Contender(ALONE, contest.our_idiom, setting=partial(settings.override, numba=False)),
         Contender(COMPILED, contest.our_idiom, setting=partial(settings.override, numba=True)),
-        Contender("NumPy", lambda call: call.run(NumPyLike(np))),
-        Contender("torch", lambda call: call.run(Torch()), lambda a: torch.from_numpy(a.copy())),
+        Contender("NumPy", lambda call: call.run(NumPyLikePeer(np))),
+        Contender(
+            "torch", lambda call: call.run(TorchPeer()), lambda a: torch.from_numpy(a.copy())
+        ),
         Contender("ORT", lambda call: call.run(OnnxRuntime())),
         *jax.contenders("cpu"),
     ]
@@ -40,7 +42,7 @@ def contenders() -> list[Contender]:
 def main(arguments: list[str] | None = None) -> int:
     options = report.parser(__doc__).parse_args(arguments)
 
-    def hold(call: Call) -> report.Scores:
+    def hold(call: HostCall) -> report.Scores:
         pace = contest.QUICK if options.small else PACE
         return contest.hold(call, contest.right_answer(call), contenders(), pace)
 

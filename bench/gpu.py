@@ -6,6 +6,7 @@ says nothing about speed.
 
 import argparse
 import importlib.util
+import inspect
 import os
 import signal
 import sys
@@ -22,10 +23,10 @@ import gpuidx
 from bench import contest, report, sweep
 from bench.contest import Contender, Pace
 from bench.peers import Run
-from bench.peers.numpy_like import NumPyLike
-from bench.peers.torch import Torch, deterministic
-from gpuidx._cuda.discovery import NoGpuError, gpu_names
-from gpuidx.conformance._calls import Call
+from bench.peers.numpy_like import NumPyLikePeer
+from bench.peers.torch import TorchPeer, deterministic
+from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._devices import Cuda
 from tests import emulator
 
@@ -49,14 +50,15 @@ def event_clock(run: Run, calls: int) -> float:
 
 
 def ours(name: str, mode: str, on_gpu: bool) -> Contender:
-    def idioms(call: Call) -> list[Run]:
-        return contest.our_idiom(call, **({} if "slice" in call.function else {"mode": mode}))
+    def idioms(call: HostCall) -> list[Run]:
+        has_mode = "mode" in inspect.signature(getattr(gpuidx, call.function)).parameters
+        return contest.our_idiom(call, **({"mode": mode} if has_mode else {}))
 
     fetch = cupy.asarray if on_gpu else cupy.asnumpy
     return Contender(name, idioms, cupy.asarray, fetch, event_clock)
 
 
-def right_answer(call: Call, on_gpu: bool) -> Any:
+def right_answer(call: HostCall, on_gpu: bool) -> Any:
     """gpuidx's own on the CPU, which the conformance cases check. On a GPU, results are compared
     there: fetching them all would take longer than timing them.
     """
@@ -64,7 +66,7 @@ def right_answer(call: Call, on_gpu: bool) -> Any:
     return cupy.asarray(wanted) if on_gpu else wanted
 
 
-def device_copy(call: Call, result_bytes: int) -> Contender:
+def device_copy(call: HostCall, result_bytes: int) -> Contender:
     """A copy that moves as many bytes as the call must."""
     x, *others = (array for name, array in call.arrays().items() if name != "out")
     moved = sum(array.nbytes for array in others)
@@ -75,7 +77,7 @@ def device_copy(call: Call, result_bytes: int) -> Contender:
     else:
         moved += result_bytes + (x.nbytes if call.function == "group" else result_bytes)
 
-    def idioms(_: Call) -> list[Run]:
+    def idioms(_: HostCall) -> list[Run]:
         source, target = (cupy.empty(moved // 2, np.uint8) for _ in range(2))
         copy, kind = cupy.cuda.runtime.memcpyAsync, cupy.cuda.runtime.memcpyDeviceToDevice
         return [lambda: copy(target.data.ptr, source.data.ptr, source.nbytes, kind, 0)]
@@ -87,13 +89,15 @@ def peers(on_gpu: bool) -> list[Contender]:
     xp, place = (cupy, "cuda") if on_gpu else (np, "cpu")
     default_torch = Contender(
         "torch",
-        lambda call: call.run(Torch()),
+        lambda call: call.run(TorchPeer()),
         lambda array: torch.from_numpy(array).to(place, copy=True),
         xp.from_dlpack,
         event_clock,
     )
     found = [
-        Contender("CuPy", lambda call: call.run(NumPyLike(xp)), xp.array, xp.asarray, event_clock),
+        Contender(
+            "CuPy", lambda call: call.run(NumPyLikePeer(xp)), xp.array, xp.asarray, event_clock
+        ),
         default_torch,
         replace(default_torch, name="torch, deterministic", setting=deterministic),
     ]
@@ -113,7 +117,7 @@ def measure(options: argparse.Namespace) -> int:
         )
     contenders = [ours(DROP, "drop", on_gpu), ours(RAISE, "raise", on_gpu), *peers(on_gpu)]
 
-    def hold(call: Call) -> report.Scores:
+    def hold(call: HostCall) -> report.Scores:
         wanted = right_answer(call, on_gpu)
         return contest.hold(call, wanted, [*contenders, device_copy(call, wanted.nbytes)], pace)
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from bench.workloads import Build, Inputs, Workload, scatter_rows
-from gpuidx.conformance._calls import Call, call
+from gpuidx.conformance._calls import HostCall, call
 
 _M = 10**6
 
 
 def _count(count: int, size: int) -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x = np.zeros(make.fixed(size), np.int32)
         return call("scatter", x, make.indices(len(x), make.fixed(count)), 1, reduction="add")
 
@@ -17,7 +17,7 @@ def _count(count: int, size: int) -> Build:
 
 
 def _segments(count: int, rows: int, width: int, spread: str, reduction: str = "add") -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x, segments = make.values(make.fixed(rows), width), min(make.fixed(count), make.fixed(rows))
         shares = make.shares(segments, spread)
         # No segment is empty, since the peers give other values for those.
@@ -29,7 +29,7 @@ def _segments(count: int, rows: int, width: int, spread: str, reduction: str = "
 
 
 def _prefill(tokens: int) -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         cache = np.zeros((make.fixed(100_000), 8, 128), np.float16)
         slots = make.distinct_indices(len(cache), make.fixed(tokens))
         keys = make.values(len(slots), 8, 128, dtype="float16")
@@ -38,12 +38,12 @@ def _prefill(tokens: int) -> Build:
     return build
 
 
-def _mask(make: Inputs) -> Call:
+def _mask(make: Inputs) -> HostCall:
     mask = np.zeros(make.fixed(20 * _M), bool)
     return call("scatter", mask, make.indices(len(mask), make.fixed(10 * _M)), True, out=mask)
 
 
-def _long_lines(make: Inputs) -> Call:
+def _long_lines(make: Inputs) -> HostCall:
     shape = make.fixed(512), make.fixed(32_000)
     operands = make.values(*shape), make.indices(shape[1], *shape), make.values(*shape)
     return call("scatter_elements", *operands, axis=1, reduction="add")

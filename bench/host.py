@@ -21,7 +21,7 @@ import numpy as np
 import gpuidx
 from bench.tables import markdown
 from gpuidx import graph
-from gpuidx._cuda import runtime, sources
+from gpuidx._backends.cuda import runtime, sources
 from gpuidx.conformance._machine import processor
 from tests import emulator
 from tests.cuda import nvrtc

@@ -13,7 +13,7 @@ from bench.contest import Score
 from bench.gpu_workloads import GPU_WORKLOADS
 from bench.tables import markdown
 from bench.workloads import WORKLOADS, Inputs, Workload, named
-from gpuidx.conformance._calls import Call
+from gpuidx.conformance._calls import HostCall
 
 Scores = dict[str, Score]
 Results = dict[Workload, Scores]
@@ -31,7 +31,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
-def calls(options: argparse.Namespace, on_gpu: bool) -> Iterator[tuple[Workload, Call]]:
+def calls(options: argparse.Namespace, on_gpu: bool) -> Iterator[tuple[Workload, HostCall]]:
     if not (workloads := named(options.k, WORKLOADS + GPU_WORKLOADS if on_gpu else WORKLOADS)):
         sys.exit(f"No workload is named {options.k!r}.")
     for number, workload in enumerate(workloads, 1):
@@ -43,7 +43,7 @@ def run(
     options: argparse.Namespace,
     name: str,
     hardware: str,
-    contest: Callable[[Call], Scores],
+    contest: Callable[[HostCall], Scores],
     ratios: Ratios,
 ) -> int:
     """Give the exit status. The JSON is kept up to date, in case the run is cut short."""

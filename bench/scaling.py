@@ -15,12 +15,12 @@ import numpy as np
 import gpuidx
 from bench.tables import markdown
 from bench.workloads import WORKLOADS, Inputs, named
-from gpuidx._cpu import settings
-from gpuidx.conformance._calls import Call, call
+from gpuidx._backends.cpu import settings
+from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._machine import processor
 
 
-def _in_place(reduction: str | None, dtype: str, make: Inputs) -> Call:
+def _in_place(reduction: str | None, dtype: str, make: Inputs) -> HostCall:
     x, updates = (
         make.values(make.grown(500_000), 64, dtype=dtype),
         make.values(2000, 64, dtype=dtype),
@@ -29,7 +29,7 @@ def _in_place(reduction: str | None, dtype: str, make: Inputs) -> Call:
 
 
 _NAMES = "Embedding", "add, axis 1", "Flat add: 8M", "Row add: 500k", "add, float16", "crop", "Bags"
-JOBS: dict[str, Callable[[Inputs], Call]] = {
+JOBS: dict[str, Callable[[Inputs], HostCall]] = {
     **{
         workload.name: workload.build for workload in (named(name, WORKLOADS)[0] for name in _NAMES)
     },
@@ -38,7 +38,7 @@ JOBS: dict[str, Callable[[Inputs], Call]] = {
 }
 
 
-def measure(job: Call) -> tuple[float, int]:
+def measure(job: HostCall) -> tuple[float, int]:
     job.run(gpuidx)
     seconds = float(np.median(timeit.repeat(lambda: job.run(gpuidx), number=1, repeat=7)))
     tracemalloc.start()

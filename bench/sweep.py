@@ -10,8 +10,8 @@ from unittest import mock
 from bench import contest, report
 from bench.contest import Contender, Pace
 from bench.tables import markdown
-from gpuidx._cuda import tuning
-from gpuidx.conformance._calls import Call
+from gpuidx._backends.cuda import tuning
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._rehearsal import Rehearsed, launches_of
 
 # The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
@@ -34,7 +34,7 @@ def changes() -> list[tuple[str, int]]:
 
 
 def run(
-    options: argparse.Namespace, default: Contender, answer: Callable[[Call], Any], pace: Pace
+    options: argparse.Namespace, default: Contender, answer: Callable[[HostCall], Any], pace: Pace
 ) -> int:
     """The table is kept up to date, in case the run is cut short."""
     variants = [_with_change(default, name, value) for name, value in changes()]
@@ -63,6 +63,6 @@ def _with_change(default: Contender, name: str, value: int) -> Contender:
     return dataclasses.replace(default, name=f"gpuidx, {name}={value}", setting=setting)
 
 
-def _launches(contender: Contender, call: Call) -> list[Rehearsed]:
+def _launches(contender: Contender, call: HostCall) -> list[Rehearsed]:
     with contender.setting():
         return launches_of(call, 0)

@@ -12,14 +12,14 @@ import numpy as np
 
 import gpuidx
 from bench.tables import markdown
-from gpuidx._cuda import tuning
+from gpuidx._backends.cuda import tuning
 from tests.emulator import device
 
 Array = np.ndarray[Any, Any]
 Put = Callable[[Array], Any]
 
 
-class Job(NamedTuple):
+class Trial(NamedTuple):
     run: Callable[[], Any]
     floor: int
     index_count: int
@@ -45,28 +45,28 @@ def _indices(size: int, *shape: int) -> Array:
     return np.random.default_rng(0).integers(size, size=shape)
 
 
-def _gather(put: Put, function: Any, x: Array, indices: Array, **options: int) -> Job:
+def _gather(put: Put, function: Any, x: Array, indices: Array, **options: int) -> Trial:
     floor = indices.nbytes + 2 * function(x, indices, **options).nbytes
     operands = put(x), put(indices)
-    return Job(lambda: function(*operands, **options, mode="drop"), floor, indices.size)
+    return Trial(lambda: function(*operands, **options, mode="drop"), floor, indices.size)
 
 
-def _slice(x: Any, *bounds: Any) -> Job:
+def _slice(x: Any, *bounds: Any) -> Trial:
     floor = 2 * gpuidx.strided_slice(_values(*x.shape), *bounds).nbytes
-    return Job(lambda: gpuidx.strided_slice(x, *bounds), floor, 0)
+    return Trial(lambda: gpuidx.strided_slice(x, *bounds), floor, 0)
 
 
-def _bags(put: Put, width: int) -> Job:
+def _bags(put: Put, width: int) -> Trial:
     x, indices, offsets = _values(1000, width), _indices(1000, 4000), np.arange(0, 4001, 40)
     floor = indices.nbytes + offsets.nbytes + (4000 + 100) * x[0].nbytes
     table, cuts, rows = put(x), put(offsets), put(indices)
-    return Job(lambda: gpuidx.segment_reduce(table, cuts, indices=rows, mode="drop"), floor, 4000)
+    return Trial(lambda: gpuidx.segment_reduce(table, cuts, indices=rows, mode="drop"), floor, 4000)
 
 
-def _cache_write(put: Put) -> Job:
+def _cache_write(put: Put) -> Trial:
     cache, slots = put(np.zeros((64, 8, 16, 128), np.float16)), put(_indices(16, 64, 1))
     token = put(np.ones((64, 8, 1, 128), np.float16))
-    return Job(
+    return Trial(
         lambda: gpuidx.scatter(cache, slots, token, axis=2, batch_dims=1, mode="drop", out=cache),
         slots.nbytes + 2 * token.nbytes,
         64,
@@ -74,10 +74,12 @@ def _cache_write(put: Put) -> Job:
     )
 
 
-def _add_elements(put: Put, shape: tuple[int, int], index_shape: tuple[int, int], axis: int) -> Job:
+def _add_elements(
+    put: Put, shape: tuple[int, int], index_shape: tuple[int, int], axis: int
+) -> Trial:
     x, updates = put(_values(*shape)), put(_values(*index_shape))
     indices = put(_indices(shape[axis], *index_shape))
-    return Job(
+    return Trial(
         lambda: gpuidx.scatter_elements(
             x, indices, updates, axis=axis, reduction="add", mode="drop"
         ),
@@ -86,7 +88,7 @@ def _add_elements(put: Put, shape: tuple[int, int], index_shape: tuple[int, int]
     )
 
 
-def _long_lines(put: Put, count: int) -> Job:
+def _long_lines(put: Put, count: int) -> Trial:
     """A few lines stand for many, since each has a block to itself."""
     job = _add_elements(put, (count, 32_000), (count, 32_000), 1)
     return job._replace(run=tuning.override(tiles_many_lines=count)(job.run))
@@ -94,10 +96,10 @@ def _long_lines(put: Put, count: int) -> Job:
 
 def _in_place(
     put: Put, shape: tuple[int, ...], indices: Array, reduction: Any = "add", dtype: str = "float32"
-) -> Job:
+) -> Trial:
     x, updates = (put(np.ones(each, dtype)) for each in (shape, (len(indices), *shape[1:])))
     where, reached = put(indices), len(np.unique(indices)) * x.nbytes // len(x)
-    return Job(
+    return Trial(
         lambda: gpuidx.scatter(x, where, updates, reduction=reduction, mode="drop", out=x),
         (2 if reduction else 1) * reached + indices.nbytes + updates.nbytes,
         len(indices),
@@ -109,14 +111,14 @@ def _half_on_one_key() -> Array:
     return np.where(np.arange(2**20) % 2, _indices(100_000, 2**20), 777)
 
 
-def _prefill(put: Put, count: int) -> Job:
+def _prefill(put: Put, count: int) -> Trial:
     return _in_place(put, (40_000, 512), np.random.default_rng(0).permutation(40_000)[:count], None)
 
 
-def _scalar(put: Put, initial: Array, count: int, reduction: Any) -> Job:
+def _scalar(put: Put, initial: Array, count: int, reduction: Any) -> Trial:
     indices = _indices(len(initial), count)
     x, where = put(initial), put(indices)
-    return Job(
+    return Trial(
         lambda: gpuidx.scatter(x, where, True, reduction=reduction, mode="drop", out=x),
         indices.nbytes + len(np.unique(indices)) * x.itemsize,
         count,
@@ -124,18 +126,20 @@ def _scalar(put: Put, initial: Array, count: int, reduction: Any) -> Job:
     )
 
 
-def _segments(put: Put, lengths: list[int], width: int) -> Job:
+def _segments(put: Put, lengths: list[int], width: int) -> Trial:
     x, offsets = put(_values(sum(lengths), width)), put(np.cumsum([0, *lengths]))
     floor = x.nbytes + offsets.nbytes + len(lengths) * width * x.itemsize
-    return Job(lambda: gpuidx.segment_reduce(x, offsets, mode="drop"), floor, len(x))
+    return Trial(lambda: gpuidx.segment_reduce(x, offsets, mode="drop"), floor, len(x))
 
 
-def _group(put: Put, count: int, size: int) -> Job:
+def _group(put: Put, count: int, size: int) -> Trial:
     indices = put(_indices(size, count))
-    return Job(lambda: gpuidx.group(indices, size, mode="drop"), 8 * (2 * count + size + 1), count)
+    return Trial(
+        lambda: gpuidx.group(indices, size, mode="drop"), 8 * (2 * count + size + 1), count
+    )
 
 
-WORKLOADS: dict[str, Callable[[Put], Job]] = {
+WORKLOADS: dict[str, Callable[[Put], Trial]] = {
     "gather, rows of 1 KB": lambda p: _gather(
         p, gpuidx.gather, _values(999, 256), _indices(999, 2000)
     ),

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call, call
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall, call
 
 SMALL_EXTENT = 24
 
@@ -53,14 +53,14 @@ class Workload(NamedTuple):
     # The means are over "main". "more" holds its neighbours, and "tiny" the cost of a call.
     section: Literal["main", "more", "tiny", "gpu"]
     gpu_growth: int  # what takes its data to several times an H100's 50 MB of L2 cache
-    build: Callable[[Inputs], Call]
+    build: Callable[[Inputs], HostCall]
 
 
-Build = Callable[[Inputs], Call]
+Build = Callable[[Inputs], HostCall]
 
 
 def _rows(size: int, row: tuple[int, ...], *ids: int, dtype: str = "float32") -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x = make.values(make.grown(size), *row, dtype=dtype)
         shape = make.grown(ids[0]), *map(make.fixed, ids[1:])
         return call("gather", x, make.indices(len(x), *shape))
@@ -69,7 +69,7 @@ def _rows(size: int, row: tuple[int, ...], *ids: int, dtype: str = "float32") ->
 
 
 def _inner_axis(*shape: int, ids: int) -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x = make.values(make.grown(shape[0]), *map(make.fixed, shape[1:]))
         return call("gather", x, make.indices(x.shape[1], make.fixed(ids)), axis=1)
 
@@ -89,7 +89,7 @@ def _gather_elements(axis: int, dtype: str = "float32") -> Build:
 
 
 def _scatter_elements(axis: int, reduction: str | None, dtype: str = "float32") -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x, indices = _elements(make, axis, dtype)
         # Duplicates of an overwrite agree, so that any winner is right.
         updates = make.values(*indices.shape, dtype=dtype) if reduction else indices.astype(dtype)
@@ -98,7 +98,7 @@ def _scatter_elements(axis: int, reduction: str | None, dtype: str = "float32") 
     return build
 
 
-def _pairs(make: Inputs) -> Call:
+def _pairs(make: Inputs) -> HostCall:
     side = make.fixed(256)
     x = make.values(make.grown(256), side, 64)
     count = make.grown(200_000)
@@ -114,7 +114,7 @@ def scatter_rows(
     spread: str = "uniform",
     dtype: str = "float32",
 ) -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x = make.values(make.fixed(size), *row, dtype=dtype)
         indices = make.indices(len(x), make.grown(count), spread=spread)
         updates = make.values(len(indices), *row, dtype=dtype) if reduction else -x[indices]
@@ -128,7 +128,7 @@ def _images(make: Inputs, dtype: str = "float32") -> HostArray:
 
 
 def _slice(steps: list[int], margin: float = 0, dtype: str = "float32") -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x = _images(make, dtype)
         start = int(margin * x.shape[-1])
         starts, stops = [start or None] * 2, [-start or None] * 2
@@ -137,14 +137,14 @@ def _slice(steps: list[int], margin: float = 0, dtype: str = "float32") -> Build
     return build
 
 
-def _replace_slice(make: Inputs) -> Call:
+def _replace_slice(make: Inputs) -> HostCall:
     x = _images(make)
     updates = make.values(*x[..., ::2, ::2].shape)
     return call("replace_slice", x, updates, [None] * 2, [None] * 2, [2, 2], axes=[2, 3])
 
 
 def _bags(size: int, width: int, bags: int, length: int) -> Build:
-    def build(make: Inputs) -> Call:
+    def build(make: Inputs) -> HostCall:
         x, count = make.values(make.fixed(size), width), make.grown(bags) * length
         offsets = np.arange(0, count + 1, length)
         return call("segment_reduce", x, offsets, indices=make.indices(len(x), count))
@@ -152,7 +152,7 @@ def _bags(size: int, width: int, bags: int, length: int) -> Build:
     return build
 
 
-def _cache_write(make: Inputs) -> Call:
+def _cache_write(make: Inputs) -> HostCall:
     cache = np.zeros((8, make.fixed(32), make.fixed(2048), 128), np.float16)
     token = make.values(8, cache.shape[1], 1, 128, dtype="float16")
     positions = make.indices(cache.shape[2], 8, 1)

@@ -21,7 +21,7 @@ def main(steps: list[str]) -> str | None:
     if missing:
         return f"Missing: {', '.join(missing)}"
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from gpuidx._cuda.discovery import NoGpuError, gpu_names
+    from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 
     try:
         print(*gpu_names(), sep="\n")

@@ -1,10 +1,17 @@
 """Gather, scatter and strided slices with the same bits on every device and every run."""
 
-from gpuidx._gather import gather, gather_elements, gather_nd, take, take_along_axis
-from gpuidx._scatter import scatter, scatter_elements, scatter_nd
-from gpuidx._segments import Groups, group, segment_reduce
-from gpuidx._slices import replace_slice, strided_slice
-from gpuidx._types import Mode, Reduction
+import sys as _sys
+
+import array_api_compat as _compat
+
+from gpuidx._libraries import Library as _Library
+from gpuidx._libraries.dispatch import register_lazily as _register_lazily
+from gpuidx._ops import segments as _segments
+from gpuidx._ops.gathers import gather, gather_elements, gather_nd, take, take_along_axis
+from gpuidx._ops.scatters import scatter, scatter_elements, scatter_nd
+from gpuidx._ops.segments import Groups, group, segment_reduce
+from gpuidx._ops.slices import replace_slice, strided_slice
+from gpuidx._rules.types import Mode, Reduction
 
 __version__ = "0.1.0"
 
@@ -25,3 +32,18 @@ __all__ = [
     "take",
     "take_along_axis",
 ]
+
+# Pickles name the public module, so that the private ones are free to move.
+for _name in {*__all__} - {"Mode", "Reduction"}:
+    globals()[_name].__module__ = __name__
+# Those of version 0.1.0 look for `Groups` here.
+_sys.modules["gpuidx._segments"] = _segments
+
+
+def _dask_library() -> _Library:
+    from gpuidx._dask.call import DASK
+
+    return DASK
+
+
+_register_lazily(_compat.is_dask_array, _dask_library)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuidx
-from gpuidx._cuda.discovery import NoGpuError, gpu_names
+from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 
 
 def digests(to_device: Callable[[Any], Any], to_host: Callable[[Any], Any]) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuidx._cpu import settings
-from gpuidx._cuda import tuning
+from gpuidx._backends.cpu import settings
+from gpuidx._backends.cuda import tuning
 from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._compiling import kernels_of

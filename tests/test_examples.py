@@ -21,7 +21,7 @@ import gpuidx
 import message_passing
 import onnx_model
 import paged_cache
-from gpuidx._cuda import tuning
+from gpuidx._backends.cuda import tuning
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
 from tests.helpers import FORCING, assert_same_bits

@@ -51,7 +51,7 @@ from types import SimpleNamespace as Module
 class OnGpu(torch.Tensor):
     is_cuda, get_device = True, lambda self: 0
 x, torch.version.cuda = torch.ones(2).as_subclass(OnGpu), "12.8"
-gpuidx._dispatch.library_of(x)
+gpuidx._libraries.dispatch.library_of(x)
 sys.modules["cupy"] = {cupy}
 gpuidx.gather(x, 0)"""
     assert run_python(code).splitlines()[-1].endswith(f"{cause}; install gpuidx[cuda12]")

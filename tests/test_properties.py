@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuidx._cpu import settings
-from gpuidx._cuda import tuning
+from gpuidx._backends.cpu import settings
+from gpuidx._backends.cuda import tuning
 from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import builders

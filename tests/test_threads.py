@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpuidx
-from gpuidx._cuda import runtime
+from gpuidx._backends.cuda import runtime
 from tests.helpers import OPERATORS, assert_matches_reference, every_operator
 
 THREADS = 8

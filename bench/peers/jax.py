@@ -22,7 +22,7 @@ def contenders(platform: str) -> list[Contender]:
     return [
         Contender(
             "JAX",
-            lambda call: call.run(Jax()),
+            lambda call: call.run(JaxPeer()),
             partial(jax.device_put, device=jax.devices(platform)[0]),
             clock=partial(host_clock, wait=jax.block_until_ready),
             # It gets the same int64 indices as the others.
@@ -39,7 +39,7 @@ def _written(x: Any, key: Any, updates: Any, reduction: str | None = None) -> An
     return getattr(x.at[key], reduction or "set")(updates, mode=_UNCHECKED)
 
 
-class Jax:
+class JaxPeer:
     def gather(self, x: Any, indices: Any, axis: int = 0) -> list[Run]:
         leading = [slice(None)] * axis
         return _compiled(lambda x, i: x.at[(*leading, i)].get(mode=_UNCHECKED), x, indices)

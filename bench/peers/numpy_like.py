@@ -6,7 +6,7 @@ from typing import Any
 from bench.peers import Run, region, segment_of_each_row
 
 
-class NumPyLike:
+class NumPyLikePeer:
     def __init__(self, xp: Any) -> None:
         self._xp = xp
         self._ufuncs = {"add": xp.add, "min": xp.minimum, "max": xp.maximum}

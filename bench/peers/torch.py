@@ -71,7 +71,7 @@ def _with_a_scalar(x: Any, indices: Any, update: int, reduction: str | None) -> 
     ]
 
 
-class Torch:
+class TorchPeer:
     def gather(self, x: Any, indices: Any, axis: int = 0) -> list[Run]:
         key = (*[slice(None)] * axis, indices)
         select = partial(torch.index_select, x, axis, indices.flatten())

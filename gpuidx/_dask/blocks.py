@@ -15,7 +15,7 @@ from dask.task_spec import Alias, List, Task, TaskRef
 from dask.tokenize import tokenize
 
 from gpuidx._dask import tasks
-from gpuidx._types import Region, Shape
+from gpuidx._rules.types import Region, Shape
 
 Block = tuple[range, ...]  # the coordinates that it covers on each axis
 Spans = list[list[range]]  # how each axis is cut
@@ -37,7 +37,7 @@ def shape_of(block: Block) -> Shape:
     return tuple(map(len, block))
 
 
-class Operand:
+class Chunked:
     """A Dask array, as a loop sees it."""
 
     def __init__(self, array: da.Array, axes: Axes) -> None:
@@ -45,7 +45,7 @@ class Operand:
         self.edges = [[0, *accumulate(sizes)] for sizes in array.chunks]
 
     @classmethod
-    def broadcast(cls, array: da.Array, shape: Shape) -> "Operand":
+    def broadcast(cls, array: da.Array, shape: Shape) -> "Chunked":
         own = enumerate(shape, array.ndim - len(shape))
         return cls(array, [a if a >= 0 and array.shape[a] == n else None for a, n in own])
 
@@ -83,10 +83,10 @@ def _within_chunk(edges: list[int], picks: range) -> tuple[int, slice]:
     return number, slice(picks.start - edges[number], stop if stop >= 0 else None, picks.step)
 
 
-class Graph:
+class TaskGraph:
     """The tasks of one call. `identity` is whatever decides their values beside the operands."""
 
-    def __init__(self, function: str, operands: list[Operand], *identity: Any) -> None:
+    def __init__(self, function: str, operands: list[Chunked], *identity: Any) -> None:
         self._arrays = [operand.array for operand in operands]
         self._function, self._token = function, tokenize(*self._arrays, *identity)
         self._tasks: dict[Any, Any] = {}
@@ -105,7 +105,7 @@ class Graph:
         return self._array([shape_of(tuple(along)) for along in spans])
 
     def rewritten(
-        self, x: Operand, write: Any, writes: Iterable[tuple[Block, Sequence[Any]]]
+        self, x: Chunked, write: Any, writes: Iterable[tuple[Block, Sequence[Any]]]
     ) -> da.Array:
         """Give `x` after ``write(part, *arguments)`` on each part. One task owns each chunk."""
         by_chunk: dict[Shape, list[List]] = {}

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gpuidx
-from gpuidx._backend import OutOfRangeError
-from gpuidx._cpu.indices import components, resolve
-from gpuidx._errors import bad_index
-from gpuidx._shapes import Indexing
-from gpuidx._types import HostArray, Mode, Shape
+from gpuidx._backends import OutOfRangeError
+from gpuidx._backends.cpu.indices import components, resolve
+from gpuidx._ops.segments import group
+from gpuidx._rules.errors import bad_index
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.types import HostArray, Shape
 
 
-class Turn(NamedTuple):
+class AxisOrders(NamedTuple):
     """Orders of axes that make any operator a `gather_nd` or a `scatter_nd` of whole rows.
 
     A slot is a position in the loop that has an index of its own.
@@ -24,7 +25,7 @@ class Turn(NamedTuple):
     slot_rank: int
 
     @classmethod
-    def of(cls, indexing: Indexing) -> "Turn":
+    def of(cls, indexing: Indexing) -> "AxisOrders":
         slots = [a for a, axis in enumerate(indexing.index_axes) if axis is not None]
         rows = [a for a in range(len(indexing.shape)) if a not in slots]
         x_rows: list[Any] = [indexing.x_axes[a] for a in rows]
@@ -60,7 +61,7 @@ class Router(NamedTuple):
 
     function: str
     indexing: Indexing
-    mode: Mode
+    mode: ParsedMode
     starts: list[HostArray]  # of the chunks, along each indexed axis
 
     @property
@@ -73,14 +74,14 @@ class Router(NamedTuple):
             owners, columns = self._resolve(indices)
         except OutOfRangeError:
             raise self.error(indices, origin) from None
-        order, offsets = gpuidx.group(owners, self.owner_count, mode="pad")
-        valid, turn = order[: offsets[-1]], Turn.of(self.indexing)
+        order, offsets = group(owners, self.owner_count, mode="pad")
+        valid, orders = order[: offsets[-1]], AxisOrders.of(self.indexing)
         columns = {axis: column[valid] for axis, column in columns.items()}
-        batches = [self.indexing.x_axes[a] for a in turn.slots]
+        batches = [self.indexing.x_axes[a] for a in orders.slots]
         if any(axis is not None for axis in batches):
-            slots = coordinates(valid, tuple(shape[a] for a in turn.slots))
+            slots = coordinates(valid, tuple(shape[a] for a in orders.slots))
             columns.update(zip(batches, slots.T, strict=True))
-        decided = turn.x[: len(turn.x) - len(turn.rows)]
+        decided = orders.x[: len(orders.x) - len(orders.rows)]
         narrowest = np.min_scalar_type(max(self.indexing.x_shape, default=0))
         places = np.empty((len(valid), len(decided)), narrowest)
         for c, axis in enumerate(decided):

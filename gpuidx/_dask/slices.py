@@ -1,29 +1,45 @@
 """The tasks of a slice, read or written. Chunks that it misses are left alone."""
 
+from typing import Any
+
 import dask.array as da
 
 from gpuidx._dask import tasks
-from gpuidx._dask.blocks import Block, Graph, Operand, Spans, each_block, shape_of, spans_between
+from gpuidx._dask.blocks import (
+    Block,
+    Chunked,
+    Spans,
+    TaskGraph,
+    each_block,
+    shape_of,
+    spans_between,
+)
+from gpuidx._rules.types import Region
 
 
-def sliced(array: da.Array, picks: Block) -> da.Array:
-    x = Operand(array, range(array.ndim))
-    graph, spans = Graph("strided_slice", [x], picks), _spans(x, picks)
+def sliced(array: da.Array, region: Region) -> da.Array:
+    x, picks = Chunked(array, range(array.ndim)), _picks(array, region)
+    graph, spans = TaskGraph("strided_slice", [x], picks), _spans(x, picks)
     for number, block in each_block(spans):
         graph.chunk(number, tasks.copy, x.read(_picked(picks, block)))
     return graph.result(spans)
 
 
-def replaced(array: da.Array, picks: Block, values: da.Array) -> da.Array:
-    x, updates = Operand(array, range(array.ndim)), Operand.broadcast(values, shape_of(picks))
+def replaced(array: da.Array, region: Region, values: da.Array) -> da.Array:
+    picks = _picks(array, region)
+    x, updates = Chunked(array, range(array.ndim)), Chunked.broadcast(values, shape_of(picks))
     writes = (
         (_picked(picks, block), [updates.read(updates.under(block))])
         for _, block in each_block(_spans(x, picks, updates))
     )
-    return Graph("replace_slice", [x, updates], picks).rewritten(x, tasks.assign, writes)
+    return TaskGraph("replace_slice", [x, updates], picks).rewritten(x, tasks.assign, writes)
 
 
-def _spans(x: Operand, picks: Block, updates: Operand | None = None) -> Spans:
+def _picks(array: da.Array, region: Any) -> Block:
+    return tuple(range(n)[cut] for n, cut in zip(array.shape, region, strict=False))
+
+
+def _spans(x: Chunked, picks: Block, updates: Chunked | None = None) -> Spans:
     spans = []
     for axis, along in enumerate(picks):
         # How many picks come before each edge of x is crossed.

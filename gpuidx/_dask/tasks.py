@@ -5,9 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gpuidx
-from gpuidx._dask.routes import Route, Router, Turn, coordinates
-from gpuidx._types import DType, HostArray, Shape
+from gpuidx._backends import OutOfRangeError
+from gpuidx._backends.cpu.backend import CPU_BACKEND
+from gpuidx._dask.routes import AxisOrders, Route, Router, coordinates
+from gpuidx._ops.gathers import gather, gather_nd
+from gpuidx._ops.indexed import Indexed
+from gpuidx._ops.scatters import Scatter, scatter
+from gpuidx._ops.slices import replace_slice, strided_slice
+from gpuidx._rules.dtypes import Writing
+from gpuidx._rules.modes import RAISE
+from gpuidx._rules.shapes import TUPLES
+from gpuidx._rules.types import DType, HostArray, Shape
 
 
 def boxed(scalar: Any, dtype: DType) -> HostArray:
@@ -20,11 +28,11 @@ def boxed(scalar: Any, dtype: DType) -> HostArray:
 
 
 def copy(part: HostArray) -> HostArray:
-    return gpuidx.strided_slice(part, [], [])
+    return strided_slice(part, [], [])
 
 
 def assign(part: HostArray, updates: HostArray) -> None:
-    gpuidx.replace_slice(part, updates, [], [], out=part)
+    replace_slice(part, updates, [], [], out=part)
 
 
 def rewrite(chunk: HostArray, write: Callable[..., object], *writes: list[Any]) -> HostArray:
@@ -35,37 +43,48 @@ def rewrite(chunk: HostArray, write: Callable[..., object], *writes: list[Any]) 
 
 
 def local(
-    call: Callable[..., HostArray],
+    primitive: Indexed,
     router: Router,
     x: HostArray,
     origin: Shape,
     indices: HostArray,
     *updates: HostArray,
 ) -> HostArray:
-    """Make the user's own call on one block. A scatter works in place."""
+    """Run the user's own primitive on one block. A scatter works in place."""
     try:
-        return call(x, indices, *updates, **({"out": x} if updates else {}))
-    except IndexError:
+        return _run(primitive, x, indices, *updates)
+    except OutOfRangeError:
         raise router.error(indices, origin) from None
+
+
+def _run(primitive: Indexed, *operands: HostArray) -> HostArray:
+    views = [np.asarray(operand) for operand in operands]
+    out = views[0] if isinstance(primitive, Scatter) else None
+    return primitive.run(CPU_BACKEND, primitive.plan(*views), out, True, *views)[0]
 
 
 def share(owner: int, *routes: Route) -> list[HostArray]:
     return [route.places_of(owner) for route in routes]
 
 
-def read(part: HostArray, turn: Turn, shares: list[HostArray], position: int) -> HostArray:
-    return gpuidx.gather_nd(part.transpose(turn.x), shares[position])
+def read(part: HostArray, orders: AxisOrders, shares: list[HostArray], position: int) -> HostArray:
+    return gather_nd(part.transpose(orders.x), shares[position])
 
 
 def assemble(
-    shape: Shape, turn: Turn, fill: HostArray, route: Route, owners: list[int], *rows: HostArray
+    shape: Shape,
+    orders: AxisOrders,
+    fill: HostArray,
+    route: Route,
+    owners: list[int],
+    *rows: HostArray,
 ) -> HostArray:
     """Put the rows that each owner read back in the order of their indices."""
-    listed = np.empty((len(route.order), *(shape[a] for a in turn.rows)), fill.dtype)
-    gpuidx.scatter(listed, route.order[route.offsets[-1] :], fill, out=listed)
+    listed = np.empty((len(route.order), *(shape[a] for a in orders.rows)), fill.dtype)
+    scatter(listed, route.order[route.offsets[-1] :], fill, out=listed)
     for owner, values in zip(owners, rows, strict=True):
-        gpuidx.scatter(listed, route.slots_of(owner), values, out=listed)
-    result = listed.reshape([shape[a] for a in turn.loop]).transpose(np.argsort(turn.loop))
+        scatter(listed, route.slots_of(owner), values, out=listed)
+    result = listed.reshape([shape[a] for a in orders.loop]).transpose(np.argsort(orders.loop))
     return result if result.flags.c_contiguous else copy(result)
 
 
@@ -81,27 +100,27 @@ def send(
     updates: HostArray,
     is_one_row: bool,
     shape: Shape,
-    turn: Turn,
+    orders: AxisOrders,
     route: Route,
     owner: int,
     ranking: tuple[int, Shape] | None,
 ) -> Parcel:
     """`ranking` is the rank of the block's first slot, and the step along each slot axis."""
-    slot_shape = tuple(shape[a] for a in turn.slots)
-    turned = updates[(None,) * (len(shape) - updates.ndim) + (...,)].transpose(turn.loop)
+    slot_shape = tuple(shape[a] for a in orders.slots)
+    turned = updates[(None,) * (len(shape) - updates.ndim) + (...,)].transpose(orders.loop)
     slots = coordinates(route.slots_of(owner), slot_shape)
     # What is broadcast along a row stays so, and a row that serves every slot is sent once.
-    row_shape = turned.shape[turn.slot_rank :]
+    row_shape = turned.shape[orders.slot_rank :]
     if is_one_row:
         rows = turned.reshape(1, *row_shape)
     else:
-        rows = gpuidx.gather_nd(np.broadcast_to(turned, slot_shape + row_shape), slots)
+        rows = gather_nd(np.broadcast_to(turned, slot_shape + row_shape), slots)
     ranks = None if ranking is None else ranking[0] + slots @ np.array(ranking[1], np.int64)
     return Parcel(route.places_of(owner), rows, ranks)
 
 
 def fold(
-    options: dict[str, Any], turn: Turn, is_one_row: bool, part: HostArray, *parcels: Parcel
+    writing: Writing, orders: AxisOrders, is_one_row: bool, part: HostArray, *parcels: Parcel
 ) -> None:
     """Apply all the updates of a part at once: a 16-bit float is rounded only at the end."""
     places, rows, ranks = zip(*parcels, strict=True)
@@ -109,6 +128,6 @@ def fold(
     updates = rows[0] if is_one_row else np.concatenate(rows, dtype=rows[0].dtype)
     if ranks[0] is not None and not is_one_row:
         order = np.argsort(np.concatenate(ranks), kind="stable")
-        indices, updates = gpuidx.gather(indices, order), gpuidx.gather(updates, order)
-    turned = part.transpose(turn.x)
-    gpuidx.scatter_nd(turned, indices, updates, **options, out=turned)
+        indices, updates = gather(indices, order), gather(updates, order)
+    turned = part.transpose(orders.x)
+    _run(Scatter(TUPLES, (0,), RAISE, writing), turned, indices, updates)

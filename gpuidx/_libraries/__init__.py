@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
-from gpuidx._backend import Backend
-from gpuidx._types import DType, View
+from gpuidx._backends import DeviceBackend
+from gpuidx._rules.types import DType, View
 
 # A device is CPU, the ordinal of a CUDA device, or whatever else a library calls one.
 CPU = "cpu"
@@ -19,7 +19,7 @@ class Library(ABC):
         """Say where the array is, or refuse it."""
 
     @abstractmethod
-    def open(self, device: Any) -> Backend[Any]:
+    def open(self, device: Any) -> DeviceBackend[Any]:
         """Start a call on a device, in order with the caller's other work there."""
 
     @abstractmethod

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpuidx._cuda import runtime
-from gpuidx._cuda.arrays import DeviceArray
-from gpuidx._cuda.backend import CudaBackend
+from gpuidx._backends.cuda import runtime
+from gpuidx._backends.cuda.arrays import DeviceArray
+from gpuidx._backends.cuda.backend import CudaBackend
 from gpuidx._libraries import Library
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from gpuidx._backend import Backend
-from gpuidx._cpu.backend import CPU_BACKEND
+from gpuidx._backends import DeviceBackend
+from gpuidx._backends.cpu.backend import CPU_BACKEND
 from gpuidx._libraries import CPU, Library
-from gpuidx._types import DType, View
+from gpuidx._rules.types import DType, View
 
 _DLPACK_CUDA = 2
 
@@ -35,10 +35,10 @@ class Jax(Library):
             raise TypeError(f"{name} is on {device}; gpuidx runs on the CPU and on CUDA")
         return array.__dlpack_device__()[1]
 
-    def open(self, device: int | str) -> Backend[Any]:
+    def open(self, device: int | str) -> DeviceBackend[Any]:
         if isinstance(device, str):
             return CPU_BACKEND
-        from gpuidx._cuda.borrowing import BorrowingBackend
+        from gpuidx._backends.cuda.borrowing import BorrowingBackend
 
         return BorrowingBackend(device)
 
@@ -49,7 +49,7 @@ class Jax(Library):
     def wrap(self, view: Any, like: Any) -> Any:
         if isinstance(view, np.ndarray):
             return jax.device_put(view, like.device if like.committed else None)
-        from gpuidx._cuda.borrowing import capsule_of
+        from gpuidx._backends.cuda.borrowing import capsule_of
 
         # JAX lets go of an imported array before it has read it, and cannot donate one, so the
         # result is a copy of its own. That also holds JAX's stream, and with it any reuse of the

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx._cpu.backend import CPU_BACKEND, CpuBackend
+from gpuidx._backends.cpu.backend import CPU_BACKEND, CpuBackend
 from gpuidx._libraries import CPU, Library
-from gpuidx._types import HostArray
+from gpuidx._rules.types import HostArray
 
 
 class NumPy(Library):

@@ -1,31 +1,24 @@
 """torch tensors: through DLPack on the CPU; on a GPU, on torch's stream and from its allocator."""
 
-import math
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from gpuidx._backend import Backend
-from gpuidx._cpu.backend import CPU_BACKEND
-from gpuidx._cuda.requirement import import_cupy
-from gpuidx._dtypes import stand_in, standing_in
+from gpuidx._backends import DeviceBackend
+from gpuidx._backends.cpu.backend import CPU_BACKEND
+from gpuidx._backends.cuda.requirement import import_cupy
 from gpuidx._libraries import CPU, Library
-from gpuidx._types import DType, View
+from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
+from gpuidx._rules.dtypes import standing_in
+from gpuidx._rules.types import DType, View
 
 if TYPE_CHECKING:
     from types import ModuleType
 
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
-_NUMPY_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
-
-# Filled as dtypes are met. `group` gives int64 whatever it was given.
-TORCH_DTYPES: dict[DType, torch.dtype] = {
-    np.dtype(np.int64): torch.int64,
-    np.dtype("B"): torch.uint8,
-}
 
 
 class Torch(Library):
@@ -39,7 +32,7 @@ class Torch(Library):
             raise TypeError(f"{name} is on {array.device}; gpuidx runs on the CPU and on CUDA")
         return CPU
 
-    def open(self, device: int | str) -> Backend[Any]:
+    def open(self, device: int | str) -> DeviceBackend[Any]:
         return CPU_BACKEND if device == CPU else _cuda().open_backend(device)
 
     def view(self, name: str, array: torch.Tensor, backend: Any) -> View:
@@ -100,48 +93,6 @@ def _has_memory(tensor: torch.Tensor) -> bool:
         return bool(tensor.data_ptr() or not tensor.numel() or tensor.is_meta)
     except RuntimeError:
         return False
-
-
-@cache
-def numpy_dtype(dtype: torch.dtype) -> DType:
-    name = str(dtype).removeprefix("torch.")
-    if name in _NUMPY_NAMES:
-        equivalent = np.dtype(name)
-    else:
-        is_float = name.startswith(("bfloat", "float8"))
-        equivalent = stand_in(name, dtype.itemsize, partial(_encode, dtype) if is_float else None)
-    TORCH_DTYPES[equivalent] = dtype
-    return equivalent
-
-
-def _encode(dtype: torch.dtype, value: float) -> bytes:
-    """Round once, as NumPy does. torch would round to float32 on the way, and saturate."""
-    if math.isfinite(value):
-        limits = torch.finfo(dtype)
-        binade = max(math.ldexp(0.5, math.frexp(value)[1]), limits.smallest_normal)
-        spacing = binade * _epsilon(dtype)
-        value = math.copysign(round(value / spacing) * spacing, value)
-    tensor = torch.tensor([value], dtype=torch.float64, device="cpu").to(dtype)
-    if math.isnan(value):
-        return _nan_bits(tensor)
-    if tensor.item() != value:
-        raise OverflowError
-    return tensor.view(torch.uint8).numpy().tobytes()
-
-
-def _epsilon(dtype: torch.dtype) -> float:
-    """The step from 1 to the next number, which `finfo` misstates for float8_e5m2fnuz."""
-    one = torch.ones(1, device="cpu").to(dtype)
-    return (one.view({1: torch.int8, 2: torch.int16}[dtype.itemsize]) + 1).view(dtype).item() - 1
-
-
-def _nan_bits(nan: torch.Tensor) -> bytes:
-    """The NaN with no payload, where a format has several. torch sets every bit."""
-    quiet: dict[torch.dtype, Any] = {
-        torch.bfloat16: np.uint16(0x7FC0),
-        torch.float8_e5m2: np.uint8(0x7E),
-    }
-    return quiet.get(nan.dtype, nan.view(torch.uint8).numpy()).tobytes()
 
 
 @cache

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 
-from gpuidx._cuda import runtime
-from gpuidx._cuda.arrays import DeviceArray
-from gpuidx._cuda.backend import CudaBackend
-from gpuidx._libraries.torch import TORCH_DTYPES
-from gpuidx._types import DType, Shape
+from gpuidx._backends.cuda import runtime
+from gpuidx._backends.cuda.arrays import DeviceArray
+from gpuidx._backends.cuda.backend import CudaBackend
+from gpuidx._libraries.torch_dtypes import TORCH_DTYPES
+from gpuidx._rules.types import DType, Shape
 
 
 class _TorchQueue(runtime.Queue):

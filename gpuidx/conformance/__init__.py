@@ -6,3 +6,6 @@
 from gpuidx.conformance._comparison import Finding, compare, tabulate
 
 __all__ = ["Finding", "compare", "tabulate"]
+
+# Pickles name the public module.
+Finding.__module__ = __name__

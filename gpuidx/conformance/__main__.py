@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from gpuidx._cuda.discovery import NoGpuError, gpu_names
+from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 from gpuidx.conformance import _comparison, _peers, _report
 from gpuidx.conformance._cases import Case
 from gpuidx.conformance._devices import Cuda, Device, cpus

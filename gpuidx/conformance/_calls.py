@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuidx._types import HostArray
+from gpuidx._rules.types import HostArray
 from gpuidx.conformance._layouts import VAST_BYTES, VAST_WINDOWS
 
 
-class Call(NamedTuple):
+class HostCall(NamedTuple):
     function: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     error: type[Exception] | None = None  # that it must raise,
     mentions: str = ""  # and words of its message
 
-    def raising(self, error: type[Exception], mentions: str) -> "Call":
+    def raising(self, error: type[Exception], mentions: str) -> "HostCall":
         return self._replace(error=error, mentions=mentions)
 
-    def map_arrays(self, convert: Callable[[HostArray], Any]) -> "Call":
+    def map_arrays(self, convert: Callable[[HostArray], Any]) -> "HostCall":
         """Convert each array once, so that one given twice stays one object."""
         converted = {id(array): convert(array) for array in self.arrays().values()}
         return self._replace(
@@ -45,8 +45,8 @@ class Call(NamedTuple):
         return getattr(implementation, self.function)(*self.args, **self.kwargs)
 
 
-def call(function: str, *args: Any, **kwargs: Any) -> Call:
-    return Call(function, args, kwargs)
+def call(function: str, *args: Any, **kwargs: Any) -> HostCall:
+    return HostCall(function, args, kwargs)
 
 
 def owner_of(array: HostArray) -> HostArray:
@@ -85,7 +85,7 @@ class Outcome(NamedTuple):
         return None
 
 
-def observe(call: Call, perform: Callable[[Call], Any]) -> Outcome:
+def observe(call: HostCall, perform: Callable[[HostCall], Any]) -> Outcome:
     """`perform` runs the call, and leaves in its arrays whatever that wrote."""
     error, arrays = None, {}
     try:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call, Outcome, observe
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall, Outcome, observe
 from gpuidx.conformance._cases import Case
 from gpuidx.conformance._selection import select, why_skipped
 from gpuidx.conformance._verdicts import expected, stored_digests
 
-Perform = Callable[[Call], Any]
+Perform = Callable[[HostCall], Any]
 
 STATUSES = ("agrees", "NaN bits", "differs", "varies", "refuses", "no operation", "skipped")
 
@@ -48,7 +48,7 @@ def compare(implementation: Any, *, words: str = "", repeat: int = 2) -> dict[st
     if not (cases := select(words)):
         raise ValueError(f"compare: no case is named {words!r}")
 
-    def perform(call: Call) -> Any:
+    def perform(call: HostCall) -> Any:
         if not hasattr(implementation, call.function):
             raise NotImplementedError(call.function)
         return call.run(implementation)
@@ -97,7 +97,7 @@ def _finding(perform: Perform, case: Case, repeat: int) -> Finding:
     return Finding(operation, "NaN bits" if is_nan_alone else "differs", difference)
 
 
-def _operation(call: Call) -> str:
+def _operation(call: HostCall) -> str:
     reduction = None if call.error else call.kwargs.get("reduction")
     return f"{call.function} {reduction}" if reduction else call.function
 

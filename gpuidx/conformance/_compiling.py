@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import Executor, ProcessPoolExecutor
 
-from gpuidx._cuda import runtime, tuning
-from gpuidx._cuda.program import Kernel
+from gpuidx._backends.cuda import runtime, tuning
+from gpuidx._backends.cuda.launch_plan import Kernel
 from gpuidx.conformance._cases import Case
 from gpuidx.conformance._rehearsal import launches_of
 from gpuidx.conformance._selection import why_skipped, with_progress

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 
 import gpuidx
-from gpuidx._cpu import settings
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call, owner_of, windows_of
+from gpuidx._backends.cpu import settings
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall, owner_of, windows_of
 from gpuidx.conformance._machine import processor
 
 
@@ -22,7 +22,7 @@ class Device(Protocol):
 
     def hardware(self) -> str: ...
 
-    def perform(self, call: Call) -> Any:
+    def perform(self, call: HostCall) -> Any:
         """Give the result as NumPy arrays, and leave what was written in the call's own."""
 
 
@@ -36,7 +36,7 @@ class Cpu:
         with settings.override(**self._changes):
             return processor()
 
-    def perform(self, call: Call) -> Any:
+    def perform(self, call: HostCall) -> Any:
         with settings.override(**self._changes) if self._changes else nullcontext():
             result = call.run(gpuidx)
         for array in _new_arrays(call, result, np.ndarray):
@@ -60,12 +60,12 @@ class Cuda:
         self.ordinal = ordinal
 
     def hardware(self) -> str:
-        from gpuidx._cuda.runtime import device_names, driver_version
+        from gpuidx._backends.cuda.runtime import device_names, driver_version
 
         return f"{device_names()[self.ordinal]}, driver {driver_version()}"
 
-    def perform(self, call: Call) -> Any:
-        from gpuidx._cuda.runtime import Queue
+    def perform(self, call: HostCall) -> Any:
+        from gpuidx._backends.cuda.runtime import Queue
 
         queue = Queue(self.ordinal)
         try:
@@ -86,7 +86,7 @@ class Cuda:
 class _Mirror:
     """A call's buffers on a GPU. Only plain copies move them, never gpuidx's own kernels."""
 
-    def __init__(self, queue: Any, call: Call) -> None:
+    def __init__(self, queue: Any, call: HostCall) -> None:
         import cupy
 
         self.type = cupy.ndarray
@@ -122,7 +122,7 @@ class _Mirror:
         return self._queue.download(array.data.ptr, array.shape, array.dtype)
 
 
-def _new_arrays(call: Call, result: Any, kind: type[Any]) -> tuple[Any, ...]:
+def _new_arrays(call: HostCall, result: Any, kind: type[Any]) -> tuple[Any, ...]:
     if (out := call.kwargs.get("out")) is not None:
         if result is not out:
             raise BrokenPromiseError("the result is not `out` itself")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuidx._types import HostArray, Region, Shape
+from gpuidx._rules.types import HostArray, Region, Shape
 
 _GAP_BYTE = 0xA5
 

@@ -4,7 +4,7 @@ import platform
 import re
 from pathlib import Path
 
-from gpuidx._cpu import settings
+from gpuidx._backends.cpu import settings
 
 
 def processor() -> str:

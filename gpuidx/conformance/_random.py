@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuidx._dtypes import dtype_of
-from gpuidx._types import DType, HostArray, Shape
+from gpuidx._rules.dtypes import dtype_of
+from gpuidx._rules.types import DType, HostArray, Shape
 
 T = TypeVar("T")
 

@@ -235,7 +235,7 @@ def _resolve(
     places = {}
     for slot in _positions(indices.shape):
         index, size = int(indices.item(slot)), size_for(slot)
-        is_valid = (0 if mode == "pad" else -size) <= index < size
+        is_valid = {"raise": -size, "drop": -size, "pad": 0}[mode] <= index < size
         if not is_valid and mode == "raise":
             raise IndexError(f"indices{list(slot) or ''} is {index}")
         places[slot] = index % size if is_valid else None

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpuidx
-from gpuidx._cuda.arrays import DeviceArray
-from gpuidx._cuda.backend import CudaBackend
-from gpuidx._cuda.program import Kernel, Launch
-from gpuidx._cuda.runtime import Queue
-from gpuidx._dispatch import register
-from gpuidx._layout import contiguous_strides
+from gpuidx._backends.cuda.arrays import DeviceArray
+from gpuidx._backends.cuda.backend import CudaBackend
+from gpuidx._backends.cuda.launch_plan import Kernel, Launch
+from gpuidx._backends.cuda.runtime import Queue
 from gpuidx._libraries import Library
-from gpuidx._types import DType, HostArray, Shape
-from gpuidx.conformance._calls import Call, owner_of
+from gpuidx._libraries.dispatch import register
+from gpuidx._rules.layout import contiguous_strides
+from gpuidx._rules.types import DType, HostArray, Shape
+from gpuidx.conformance._calls import HostCall, owner_of
 
 _BYTES_BETWEEN_BUFFERS = 2**44
 
@@ -91,7 +91,7 @@ class _Phantoms(Library):
 register(_Phantom, _Phantoms())
 
 
-def launches_of(call: Call, device: int) -> list[Rehearsed]:
+def launches_of(call: HostCall, device: int) -> list[Rehearsed]:
     """Take every index to be valid. A call that is refused launches nothing."""
     queue = _NotingQueue(device)
     starts = {id(owner_of(array)): queue.reserve(0)[0] for array in call.arrays().values()}

@@ -4,9 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuidx._cuda import tuning
+from gpuidx._backends.cuda import tuning
 from gpuidx.conformance import _reference
-from gpuidx.conformance._calls import Call, Outcome, observe
+from gpuidx.conformance._calls import HostCall, Outcome, observe
 from gpuidx.conformance._cases import CASES, Case
 from gpuidx.conformance._devices import Device
 
@@ -29,7 +29,7 @@ def write_digests() -> None:
     DIGESTS.write_text("".join(lines), "ascii")
 
 
-def expected(call: Call) -> Outcome:
+def expected(call: HostCall) -> Outcome:
     return observe(call, _by_reference)
 
 
@@ -46,13 +46,13 @@ def judge(case: Case, device: Device) -> Verdict:
     return Verdict(digest, outcome.difference_from(right))
 
 
-def _by_reference(call: Call) -> Any:
+def _by_reference(call: HostCall) -> Any:
     if call.error:
         raise call.error(call.mentions)
     return call.run(_reference)
 
 
-def _wrong_wording(call: Call, error: Exception | None) -> str | None:
+def _wrong_wording(call: HostCall, error: Exception | None) -> str | None:
     if error is None or (
         str(error).startswith(f"{call.function}: ") and call.mentions in str(error)
     ):

@@ -1,11 +1,13 @@
 """Slices of slices. On a named size they cannot be one slice until that size is known."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
-from gpuidx._types import WHOLE, Region, Shape
-from gpuidx._wording import valid_indices
-from gpuidx.graph._sizes import Extent, combine, evaluate, show_slice
+from gpuidx._rules.shapes import Part
+from gpuidx._rules.types import WHOLE, Shape
+from gpuidx._rules.wording import valid_indices
+from gpuidx.graph._sizes import Extent, Size, combine, evaluate, show_slice
 
 
 class Span(NamedTuple):
@@ -18,7 +20,37 @@ class Span(NamedTuple):
 
 # A range stands for indices of one sign, which must all be valid.
 Chain = tuple[Span | range, ...]
-Cuts = tuple[Chain, ...]  # one for each axis
+
+
+class Cuts(tuple[Chain, ...]):
+    """A `Window` with a chain for each axis."""
+
+    @classmethod
+    def of(cls, region: Any) -> "Cuts":
+        return cls(span(part.start, part.stop, part.step) for part in region[:-1])
+
+    @property
+    def bounds(self) -> list[Extent]:
+        return [bound for chain in self for cut in chain for bound in as_span(cut)]
+
+    def within(self, shape: Shape) -> Part:
+        """There is a region only once all sizes are known."""
+        extents = tuple(extent_after(*each) for each in zip(shape, self, count(), strict=False))
+        if any(isinstance(extent, Size) for extent in (*shape, *self.bounds)):
+            return Part((), extents)
+        return Part((*map(_slice, shape, self), ...), extents)
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "Cuts":
+        def known(cut: Span | range) -> Span | range:
+            return Span(*(evaluate(each, sizes) for each in cut)) if isinstance(cut, Span) else cut
+
+        return Cuts(tuple(map(known, chain)) for chain in self)
+
+    def __str__(self) -> str:
+        def one(cut: Span | range) -> str:
+            return show_slice(*as_span(cut)) + ("" if isinstance(cut, Span) else " (checked)")
+
+        return f"[{', '.join(' then '.join(map(one, chain)) or ':' for chain in self)}]"
 
 
 def span(start: Extent, stop: Extent, step: int | None) -> Chain:
@@ -26,35 +58,19 @@ def span(start: Extent, stop: Extent, step: int | None) -> Chain:
     return () if is_whole else (Span(start, stop, 1 if step is None else step),)
 
 
-def shape_after(shape: Shape, cuts: Cuts) -> Shape:
-    extents = list(shape)
-    for axis, chain in enumerate(cuts):
-        for cut in chain:
-            if isinstance(cut, Span):
-                extents[axis] = combine("sliced", extents[axis], *cut)
-                continue
-            if type(size := extents[axis]) is int:
-                _check(cut, size, axis)
-            extents[axis] = len(cut)
-    return tuple(extents)
+def extent_after(extent: Extent, chain: Chain, axis: int) -> Extent:
+    for cut in chain:
+        if isinstance(cut, range) and type(extent) is int:
+            _check(cut, extent, axis)
+        extent = combine("sliced", extent, *cut) if isinstance(cut, Span) else len(cut)
+    return extent
 
 
-def with_sizes(cuts: Cuts, sizes: Mapping[str, int]) -> Cuts:
-    def known(cut: Span | range) -> Span | range:
-        return Span(*(evaluate(bound, sizes) for bound in cut)) if isinstance(cut, Span) else cut
-
-    return tuple(tuple(map(known, chain)) for chain in cuts)
-
-
-def region(shape: Shape, cuts: Cuts) -> Region:
-    """For whole numbers that `shape_after` has accepted."""
-    slices = []
-    for size, chain in zip(shape, cuts, strict=True):
-        kept = range(size)
-        for cut in chain:
-            kept = kept[slice(*as_span(cut))]
-        slices.append(WHOLE if not chain else slice(*as_span(kept)) if kept else slice(0))
-    return (*slices, ...)
+def _slice(size: int, chain: Chain) -> slice:
+    kept = range(size)
+    for cut in chain:
+        kept = kept[slice(*as_span(cut))]
+    return WHOLE if not chain else slice(*as_span(kept)) if kept else slice(0)
 
 
 def as_span(cut: Span | range) -> Span:
@@ -62,13 +78,6 @@ def as_span(cut: Span | range) -> Span:
         return cut
     # A stop of the other sign would count from the other end.
     return Span(cut.start, cut.stop if (cut.stop < 0) == (cut.start < 0) else None, cut.step)
-
-
-def show(cuts: Cuts) -> str:
-    def one(cut: Span | range) -> str:
-        return show_slice(*as_span(cut)) + ("" if isinstance(cut, Span) else " (checked)")
-
-    return f"[{', '.join(' then '.join(map(one, chain)) or ':' for chain in cuts)}]"
 
 
 def _check(picks: range, size: int, axis: int) -> None:

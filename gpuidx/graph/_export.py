@@ -9,16 +9,38 @@ import keyword
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from gpuidx._types import DType, HostArray
-from gpuidx.graph._cuts import Span
-from gpuidx.graph._nodes import GATHERS, SCATTERS, Graph, Node, Value
+from gpuidx._ops.gathers import Gather
+from gpuidx._ops.indexed import Indexed
+from gpuidx._ops.scatters import Scatter
+from gpuidx._ops.segments import Group, SegmentReduce
+from gpuidx._ops.slices import ReplaceSlice, Slice
+from gpuidx._rules import shapes
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.types import DType, HostArray
+from gpuidx.graph._cuts import Cuts, Span
+from gpuidx.graph._nodes import Graph, Reshape, Value
 from gpuidx.graph._sizes import Size
 
-_RULES = {"": "_along_axis", "_elements": "_elements", "_nd": "_tuples"}
+# The functions of _standalone.py
+_FUNCTIONS: dict[type, str] = {
+    Gather: "_read",
+    Scatter: "_write",
+    Slice: "_strided_slice",
+    ReplaceSlice: "_replace_slice",
+    Reshape: "_reshape",
+    Group: "_group",
+    SegmentReduce: "_segment_reduce",
+}
+_RULES = {
+    shapes.ALONG_AXIS: "_along_axis",
+    shapes.ELEMENTS: "_elements",
+    shapes.BROADCAST_ELEMENTS: "_broadcast_elements",
+    shapes.TUPLES: "_tuples",
+}
 
 
 def source(graph: Graph, is_single: bool) -> str:
@@ -36,33 +58,31 @@ def source(graph: Graph, is_single: bool) -> str:
         constants.append(f"{names[value]} = {_array(value.constant)}\n")
     for node in graph.nodes:
         names.update({value: f"_v{len(names) + i}" for i, value in enumerate(node.results)})
-        fill = node.options.get("fill")
-        if fill is not None:
-            constants.append(f"{names[node.results[0]]}_fill = {_array(fill)}\n")
-        arguments = [names[value] for value in node.operands]
-        arguments += _options(node, None if fill is None else f"{names[node.results[0]]}_fill")
+        fill = f"{names[node.results[0]]}_fill"
+        if (fill_value := node.primitive.options.get("fill_value")) is not None:
+            constants.append(f"{fill} = {_array(fill_value)}\n")
+        arguments = [*(names[value] for value in node.operands), *_options(node.primitive, fill)]
         results = ", ".join(names[value] for value in node.results)
-        body.append(f"{results} = {_function(node)}({', '.join(arguments)})")
+        body.append(f"{results} = {_FUNCTIONS[type(node.primitive)]}({', '.join(arguments)})")
     returned = ", ".join(names[value] for value in graph.outputs)
     body.append(f"return {returned}" if is_single else f"return ({returned},)")
     own = "".join(constants) + f"\n\ndef run({parameters}):\n" + "".join(f"    {b}\n" for b in body)
     return f"{_helpers_for(own)}\n\n\n{own.lstrip()}"
 
 
-def _function(node: Node) -> str:
-    return "_read" if node.op in GATHERS else "_write" if node.op in SCATTERS else f"_{node.op}"
-
-
-def _options(node: Node, fill: str | None) -> Iterator[str]:
-    if node.op in GATHERS + SCATTERS:
-        suffix = node.op.removeprefix("gather").removeprefix("scatter")
-        yield _RULES.get(suffix, "_broadcast_elements")
-    if "cuts" in node.options:
-        chains = (", ".join(map(_cut, chain)) for chain in node.options["cuts"])
+def _options(primitive: Any, fill: str) -> Iterator[str]:
+    if isinstance(primitive, Indexed):
+        yield _RULES[primitive.addressing]
+    if isinstance(primitive, Reshape):
+        yield _literal(primitive.axes)
+    if isinstance(primitive, Slice | ReplaceSlice):
+        chains = (", ".join(map(_cut, chain)) for chain in cast(Cuts, primitive.window))
         yield f"[{', '.join(f'[{chain}]' for chain in chains)}]"
-    yield from (f"{name}={_literal(value)}" for name, value in node.plain_options.items())
-    if fill:
-        yield f"fill={fill}"
+    for name, value in primitive.options.items():
+        if isinstance(value, ParsedMode):
+            yield f"mode={(value.counts_from_end, value.stray)!a}"
+        elif value is not None:
+            yield f"{name}={fill if isinstance(value, np.ndarray) else _literal(value)}"
 
 
 def _cut(cut: Span | range) -> str:

@@ -44,7 +44,7 @@ def parse(key: Any, rank: int, extent: Reader, known: Reader) -> Key:
                 "a traced subscript holds whole numbers, slices, `...` and None, not "
                 f"{type(part).__name__}; use gpuidx.gather or gpuidx.scatter for arrays of indices"
             )
-    return Key(tuple(cuts), tuple(axes), bool(axes or ellipses))
+    return Key(Cuts(cuts), tuple(axes), bool(axes or ellipses))
 
 
 def _span(part: slice, extent: Reader, known: Reader) -> Chain:

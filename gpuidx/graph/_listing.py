@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpuidx.graph import _cuts
+import numpy as np
+
+from gpuidx._rules.modes import RAISE, ParsedMode
 from gpuidx.graph._nodes import Graph, Node, Value
 
-_USUAL = {"batch_dims": 0, "mode": "raise", "include_self": True}
+_USUAL = {"batch_dims": 0, "mode": RAISE, "include_self": True}
 
 
 def listing(graph: Graph) -> str:
@@ -29,12 +31,12 @@ def _type(value: Value) -> str:
 
 
 def _options(node: Node) -> Iterator[str]:
-    if "cuts" in node.options:
-        yield _cuts.show(node.options["cuts"])
-    for name, value in node.plain_options.items():
-        if name != "axes" and value is not None and _USUAL.get(name) != value:
-            yield f"{name}={value!r}"
-    if (fill := node.options.get("fill")) is not None:
-        yield f"fill_value={fill[()]!s}"
+    if hasattr(node.primitive, "window"):
+        yield str(node.primitive.window)
+    for name, value in node.primitive.options.items():
+        if isinstance(value, np.ndarray):
+            yield f"{name}={value[()]!s}"
+        elif value is not None and _USUAL.get(name) != value:
+            yield f"{name}={value.name if isinstance(value, ParsedMode) else value!r}"
     if node.in_place:
         yield "in place"

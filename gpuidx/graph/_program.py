@@ -9,23 +9,24 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from gpuidx._call import Call
-from gpuidx._cpu.backend import CPU_BACKEND
-from gpuidx._deferral import DeferredError
-from gpuidx._dispatch import library_of
-from gpuidx._dtypes import name_of, same_type
 from gpuidx._libraries import CPU
-from gpuidx._segments import Groups
-from gpuidx._types import DType, Shape
+from gpuidx._libraries.deferral import DeferredError
+from gpuidx._libraries.numpy import NUMPY
+from gpuidx._ops.call import CONTRACT_ERRORS, name_error, naming_errors
+from gpuidx._ops.eager import WAITS, EagerCall
+from gpuidx._ops.segments import Group, Groups
+from gpuidx._rules.dtypes import as_dtype, name_of, same_type
+from gpuidx._rules.types import DType
 from gpuidx.graph import _export, _listing
 from gpuidx.graph._nodes import Graph, Node, Value
 from gpuidx.graph._rewrites import optimized
 from gpuidx.graph._schedule import Schedule
 from gpuidx.graph._sizes import named
 from gpuidx.graph._spec import Spec
-from gpuidx.graph._steps import as_dtype
 from gpuidx.graph._traced import Traced
 from gpuidx.graph._tracer import Tracer
+
+_ON_HOST = NUMPY.open(CPU)
 
 
 def compile(function: Callable[..., Any], /, *specs: Spec) -> "Program":
@@ -66,10 +67,10 @@ def trace(function: Callable[..., Any], specs: dict[str, Spec]) -> "Program":
     try:
         returned = function(*(Traced(tracer, value, is_input=True) for value in inputs.values()))
         is_single = not isinstance(returned, tuple | list)
-        with Call("compile"):
+        with naming_errors("compile"):
             if not (listed := [returned] if is_single else returned):
                 raise ValueError("the function must return at least one array")
-            outputs = [tracer.array("what the function returns", each) for each in listed]
+            outputs = [tracer.first("what the function returns", each) for each in listed]
     finally:
         tracer.is_open = False
     pack: Any = None if is_single else Groups._make if isinstance(returned, Groups) else tuple
@@ -118,41 +119,55 @@ class Program:
                 return self._call(inputs, out)
             signature += array.shape, array.dtype
         try:
-            results = self._schedule(*signature).run(CPU_BACKEND, [*inputs, *self._on_host])
+            results = self._schedule(*signature).run(_ON_HOST, [*inputs, *self._on_host])
         except (IndexError, TypeError, ValueError) as error:
             raise type(error)(f"program: {error}") from None
         return self._pack(results) if self._pack else results[0]
 
     def _call(self, inputs: Sequence[Any], out: Any) -> Any:
-        with Call("program") as call:
-            try:
-                views = self._views(call, inputs)
-                signature: list[Any] = []
-                for view in views:
-                    signature += view.shape, view.dtype
-                schedule = self._schedule(*signature)
-                outs = None if out is None else self._outs(call, out, schedule.output_shapes)
-            except DeferredError:
-                raise TypeError(
-                    "a program takes arrays with values, not lazy or traced ones"
-                ) from None
-            if self._can_fail:
-                call.mode("raise")
-            if self._on_host:
-                views += self._placed.get((call.library, call.device)) or self._place(call)
-            if outs is None:
-                results = [call.result(view) for view in schedule.run(call.backend, views)]
-                return self._pack(results) if self._pack else results[0]
-            schedule.run_into(call.backend, views, [view for _, view in outs])
-            for array, _ in outs:
-                (library_of(array) or call.library).mark_written(array)
-            return self._pack([array for array, _ in outs]) if self._pack else outs[0][0]
+        call = EagerCall()
+        try:
+            results = self._run(call, inputs, out)
+        except DeferredError:
+            raise TypeError(
+                "program: a program takes arrays with values, not lazy or traced ones"
+            ) from None
+        except CONTRACT_ERRORS as error:
+            name_error("program", error)
+            raise
+        finally:
+            call.close()
+        return self._pack(results) if self._pack else results[0]
 
-    def _views(self, call: Call, inputs: Sequence[Any]) -> list[Any]:
+    def _run(self, call: EagerCall, inputs: Sequence[Any], out: Any) -> Sequence[Any]:
+        views = self._views(call, inputs)
+        signature: list[Any] = []
+        for view in views:
+            signature += view.shape, view.dtype
+        schedule = self._schedule(*signature)
+        if self._can_fail:
+            call.backend.forbid_capture(WAITS)
+        if self._on_host:
+            views += self._placed.get((call.library, call.device)) or self._place(call)
+        if out is None:
+            return [call.result(view) for view in schedule.run(call.backend, views)]
+        arrays, shapes = out if isinstance(out, tuple | list) else [out], schedule.output_shapes
+        if len(arrays) != len(shapes):
+            raise ValueError(f"out must hold {len(shapes)} arrays, one a result; got {len(arrays)}")
+        outs = [
+            call.writable(array, call.library.own_dtype(value.dtype), shape)
+            for array, value, shape in zip(arrays, self._graph.outputs, shapes, strict=True)
+        ]
+        schedule.run_into(call.backend, views, [view for _, view in outs])
+        for array, (library, _) in zip(arrays, outs, strict=True):
+            library.mark_written(array)
+        return arrays
+
+    def _views(self, call: EagerCall, inputs: Sequence[Any]) -> list[Any]:
         _check_count(self._names, len(inputs))
-        views: list[Any] = [call.lead(self._names[0], inputs[0])] if inputs else []
+        views: list[Any] = [call.first(self._names[0], inputs[0])] if inputs else []
         if not inputs:
-            call.lead("the program", np.empty(0))
+            call.first("the program", np.empty(0))
         for number in range(1, len(inputs)):
             name, array = self._names[number], inputs[number]
             view = call.array(name, np.asarray(array) if isinstance(array, np.generic) else array)
@@ -161,23 +176,14 @@ class Program:
             views.append(view)
         return views
 
-    def _outs(self, call: Call, out: Any, shapes: list[Shape]) -> list[tuple[Any, Any]]:
-        arrays = out if isinstance(out, tuple | list) else [out]
-        if len(arrays) != len(shapes):
-            raise ValueError(f"out must hold {len(shapes)} arrays, one a result; got {len(arrays)}")
-        own = call.library.own_dtype
-        return [
-            (array, call.writable(array, own(value.dtype), shape))
-            for array, value, shape in zip(arrays, self._graph.outputs, shapes, strict=True)
-        ]
-
-    def _place(self, call: Call) -> list[Any]:
+    def _place(self, call: EagerCall) -> list[Any]:
         """Bring the constants to the call's device, once."""
         backend, key = call.backend, (call.library, call.device)
         backend.forbid_capture("constants are uploaded by a first call; make one before capturing")
         for node in self._graph.nodes:
-            if node.operands[0].constant is not None and node.op != "group":
-                call.library.check_holds(node.operands[0].dtype)
+            x = node.operands[0]
+            if x.constant is not None and not isinstance(node.primitive, Group):
+                call.library.check_holds(x.dtype)
         with self._placing:
             if key not in self._placed:
                 arrays = [

@@ -7,22 +7,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gpuidx._backend import OutOfRangeError
-from gpuidx._cpu.indices import check_indices, resolve
-from gpuidx._errors import bad_index
-from gpuidx._types import HostArray
-from gpuidx.graph._cuts import Chain, shape_after
-from gpuidx.graph._nodes import (
-    GATHERS,
-    SCATTERS,
-    VIEWS,
-    WRITES,
-    Graph,
-    Node,
-    Value,
-    indexing_of,
-    node_of,
-)
+from gpuidx._ops.gathers import Gather
+from gpuidx._ops.indexed import Indexed
+from gpuidx._ops.primitive import Viewing, Write
+from gpuidx._ops.slices import Slice
+from gpuidx._rules.errors import first_bad_index, strays
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.shapes import ALONG_AXIS
+from gpuidx._rules.types import HostArray
+from gpuidx.graph._cuts import Chain, Cuts, extent_after
+from gpuidx.graph._nodes import Graph, Node, Reshape, Value, node_of
 
 
 def optimized(graph: Graph) -> Graph:
@@ -36,9 +30,7 @@ def optimized(graph: Graph) -> Graph:
     for value in (renamed.get(value, value) for value in graph.outputs):
         # Each result is an array of its own.
         if value not in rewriter.makers or value in outputs:
-            (value,) = rewriter.keep(
-                node_of("strided_slice", [value], value.dtype, cuts=((),) * len(value.shape))
-            )
+            (value,) = rewriter.keep(node_of(Slice(Cuts([()] * len(value.shape))), value))
         outputs.append(value)
     nodes = _used(rewriter.nodes, outputs)
     for node in nodes:
@@ -52,14 +44,15 @@ class _Rewriter:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.makers: dict[Value, Node] = {}
-        self._rules: dict[str, Callable[[Node], Value | None]] = {
-            "gather": self._gather,
-            "strided_slice": self._slice,
-            "reshape": self._reshape,
+        self._rules: dict[type, Callable[[Any, Node], Value | None]] = {
+            Gather: self._gather,
+            Slice: self._slice,
+            Reshape: self._reshape,
         }
 
     def add(self, node: Node) -> tuple[Value, ...]:
-        better = self._rules[node.op](node) if node.op in self._rules else None
+        rule = self._rules.get(type(node.primitive))
+        better = rule and rule(node.primitive, node)
         return (better,) if better else self.keep(node)
 
     def keep(self, node: Node) -> tuple[Value, ...]:
@@ -67,75 +60,67 @@ class _Rewriter:
         self.makers.update(dict.fromkeys(node.results, node))
         return node.results
 
-    def _view(self, op: str, x: Value, **options: Any) -> Value:
-        return self.add(node_of(op, [x], x.dtype, **options))[0]
+    def _view(self, primitive: Viewing, x: Value) -> Value:
+        return self.add(node_of(primitive, x))[0]
 
-    def _gather(self, node: Node) -> Value | None:
+    def _gather(self, gather: Gather, node: Node) -> Value | None:
         x, indices = node.operands
-        if indices.constant is None or node.options["batch_dims"]:
+        if indices.constant is None or gather.addressing is not ALONG_AXIS or gather.axes[1]:
             return None
-        axis, rank = node.options["axis"] % len(x.shape), len(x.shape)
-        if not (picks := _evenly_spaced(indices.constant, x.shape[axis], node.options["mode"])):
+        axis, rank = gather.axes[0] % len(x.shape), len(x.shape)
+        if not (picks := _evenly_spaced(indices.constant, x.shape[axis], gather.mode)):
             return None
-        part = self._view(
-            "strided_slice", x, cuts=tuple((picks,) * (a == axis) for a in range(rank))
-        )
+        part = self._view(Slice(Cuts((picks,) * (a == axis) for a in range(rank))), x)
         # The indices have at most one axis that is longer than 1.
         own = indices.shape.index(len(picks)) if indices.shape else None
         listed = (axis if a == own else None for a in range(len(indices.shape)))
-        return self._view("reshape", part, axes=(*range(axis), *listed, *range(axis + 1, rank)))
+        return self._view(Reshape((*range(axis), *listed, *range(axis + 1, rank))), part)
 
-    def _slice(self, node: Node) -> Value | None:
-        (x,), cuts = node.operands, node.options["cuts"]
+    def _slice(self, primitive: Any, node: Node) -> Value | None:
+        (x,), cuts = node.operands, primitive.window
         if not any(cuts):
             return x
-        if not (maker := self.makers.get(x)) or maker.op not in VIEWS:
+        if not (maker := self.makers.get(x)) or not isinstance(maker.primitive, Viewing):
             return None
         (source,) = maker.operands
-        if maker.op == "strided_slice":
-            return self._view(
-                "strided_slice", source, cuts=tuple(map(tuple.__add__, maker.options["cuts"], cuts))
-            )
+        earlier: Any = maker.primitive
+        if type(earlier) is not Reshape:
+            return self._view(Slice(Cuts(map(tuple.__add__, earlier.window, cuts))), source)
         # Slice ahead of the reshape, where there may be another slice to merge with.
-        chains = dict(zip(axes := maker.options["axes"], cuts, strict=True))
-        added = (chain for axis, chain in zip(axes, cuts, strict=True) if axis is None)
-        if not all(_keeps_one(chain) for chain in added):
+        pairs = list(zip(earlier.axes, cuts, strict=True))
+        if not all(_keeps_one(chain) for axis, chain in pairs if axis is None):
             return None
-        part = self._view(
-            "strided_slice", source, cuts=tuple(chains.get(a, ()) for a in range(len(source.shape)))
-        )
-        return self._view("reshape", part, axes=axes)
+        ahead = Cuts(dict(pairs).get(axis, ()) for axis in range(len(source.shape)))
+        return self._view(earlier, self._view(Slice(ahead), source))
 
-    def _reshape(self, node: Node) -> Value | None:
-        (x,), axes = node.operands, node.options["axes"]
-        if axes == tuple(range(len(x.shape))):
+    def _reshape(self, reshape: Reshape, node: Node) -> Value | None:
+        (x,) = node.operands
+        if reshape.axes == tuple(range(len(x.shape))):
             return x
         if x.constant is not None:
             return Value(shape := node.results[0].shape, x.dtype, x.constant.reshape(shape))
-        if (maker := self.makers.get(x)) and maker.op == "reshape":
-            inner = maker.options["axes"]
-            return self._view(
-                "reshape", maker.operands[0], axes=tuple(a if a is None else inner[a] for a in axes)
-            )
+        if (maker := self.makers.get(x)) and type(maker.primitive) is Reshape:
+            axes = tuple(a if a is None else maker.primitive.axes[a] for a in reshape.axes)
+            return self._view(Reshape(axes), maker.operands[0])
         return None
 
 
 def _keeps_one(chain: Chain) -> bool:
     """Whether an extent of 1 is sure to come through whole."""
-    return all(shape_after((1,), ((cut,),)) == (1,) for cut in chain)
+    return all(extent_after(1, (cut,), 0) == 1 for cut in chain)
 
 
-def _evenly_spaced(indices: HostArray, size: Any, mode: Any) -> range | None:
+def _evenly_spaced(indices: HostArray, size: Any, mode: ParsedMode) -> range | None:
     if not indices.size or indices.size != max(indices.shape, default=1):
         return None
-    if type(size) is int:
-        indices, found = resolve(indices, size, "pad" if mode == "pad" else "drop")
-        if found is not None:
-            return None
-    elif mode != "raise":
-        # Whether an index is ignored would depend on the size.
-        return None
     listed = indices.reshape(-1).tolist()
+    if type(size) is int:
+        if strays(indices, size, mode).any():
+            return None
+        listed = [index % size for index in listed]
+    elif not mode.raises:
+        # Whether an index is in range would depend on the size.
+        return None
     first, step = listed[0], listed[1] - listed[0] if len(listed) > 1 else 1
     picks = range(first, first + step * len(listed), step or 1)
     return picks if list(picks) == listed and (first < 0) == (listed[-1] < 0) else None
@@ -151,15 +136,12 @@ def _used(nodes: list[Node], outputs: list[Value]) -> list[Node]:
 
 
 def _check_constant_indices(node: Node) -> None:
-    if node.op not in GATHERS + SCATTERS or not node.can_fail:
+    if not (isinstance(node.primitive, Indexed) and node.can_fail):
         return
-    indexing = indexing_of(node.op, [value.shape for value in node.operands], node.options)
-    indices = node.operands[1].constant
-    if indices is not None and all(type(size) is int for size in indexing.sizes):
-        try:
-            check_indices(indexing, indices)
-        except OutOfRangeError:
-            raise IndexError(f"{node.op}: {bad_index(indices, indexing)}") from None
+    indexing, indices = node.primitive.plan(*node.operands), node.operands[1].constant
+    is_known = indices is not None and all(type(size) is int for size in indexing.sizes)
+    if is_known and (error := first_bad_index(indices, indexing)):
+        raise IndexError(f"{node.op}: {error}")
 
 
 def _in_place_where_possible(nodes: list[Node], outputs: list[Value]) -> list[Node]:
@@ -169,7 +151,7 @@ def _in_place_where_possible(nodes: list[Node], outputs: list[Value]) -> list[No
     for node in nodes:
         read = [owners.get(value, value) for value in node.operands]
         last_reads.update(dict.fromkeys(read, node))
-        if node.op in VIEWS and node.results[0] not in outputs:
+        if isinstance(node.primitive, Viewing) and node.results[0] not in outputs:
             owners[node.results[0]] = read[0]
     intermediates = {value for node in nodes for value in node.results} - {*owners, *outputs}
 
@@ -178,4 +160,7 @@ def _in_place_where_possible(nodes: list[Node], outputs: list[Value]) -> list[No
         is_last = x in intermediates and last_reads[x] is node
         return is_last and all(owners.get(value, value) is not x for value in others)
 
-    return [replace(node, in_place=node.op in WRITES and is_free(node)) for node in nodes]
+    return [
+        replace(node, in_place=isinstance(node.primitive, Write) and is_free(node))
+        for node in nodes
+    ]

@@ -1,23 +1,26 @@
 """A graph for inputs of given shapes: checked once, and then run on any back end's views."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from gpuidx._backend import Backend
-from gpuidx._types import Shape
-from gpuidx.graph import _cuts
-from gpuidx.graph._nodes import WRITES, Graph, Node, Value, result_shapes
+from gpuidx._backends import OutOfRangeError, distinct_on_host
+from gpuidx._ops.primitive import AnyBackend, Plan, Viewing, Write
+from gpuidx._rules.types import Shape
+from gpuidx.graph._cuts import Cuts
+from gpuidx.graph._nodes import Graph, Node, Value
 from gpuidx.graph._sizes import Size, evaluate, names_in
-from gpuidx.graph._steps import Step, step_of
 
 
-class _Entry(NamedTuple):
-    step: Step
+class _Step(NamedTuple):
+    run: Callable[..., Sequence[Any]]  # as a primitive's
+    plan: Plan
+    in_place: bool
     operands: list[int]  # each the number of a register
     results: slice
     spent: list[int]  # operands that nothing reads afterwards
-    node: Node
+    primitive: Any
 
 
 class Schedule:
@@ -28,86 +31,101 @@ class Schedule:
         given = [*graph.inputs.values(), *graph.constants, None]
         made = [value for node in graph.nodes for value in node.results]
         numbers = {value: number for number, value in enumerate([*given, *made])}
-        shapes: dict[Any, Any] = {value: value and value.shape for value in given}
-        shapes.update(zip(graph.inputs.values(), input_shapes, strict=True))
+        sized: dict[Any, Any] = {value: value for value in given}
+        for value, shape in zip(graph.inputs.values(), input_shapes, strict=True):
+            sized[value] = Value(shape, value.dtype)
         last_reads = {value: node for node in graph.nodes for value in node.operands}
+        outputs = set(graph.outputs)
 
-        self._entries = []
+        self._steps = []
         for node in graph.nodes:
-            known, operands = _with_sizes(node, sizes), [shapes[value] for value in node.operands]
+            primitive = _with_sizes(node.primitive, sizes)
+            operands = [sized[value] for value in node.operands]
             try:
-                results = result_shapes(node.op, operands, known.options)
+                plan = primitive.plan(*operands)
             except (IndexError, ValueError) as error:
                 involved = dict.fromkeys(_names(node)) or origins
                 why = ", ".join(f"{name} is {sizes[name]} ({origins[name]})" for name in involved)
                 raise type(error)(f"{node.op}: {error}, since {why}") from None
-            shapes.update(zip(node.results, results, strict=True))
-            step = step_of(known, operands, results, node.results[0] in graph.outputs)
+            results = [Value(*result) for result in primitive.results(plan, operands[0])]
+            sized.update(zip(node.results, results, strict=True))
+            stays_a_view = isinstance(primitive, Viewing) and node.results[0] not in outputs
             first = numbers[node.results[0]]
-            spent = {v for v in node.operands if last_reads[v] is node} - set(graph.outputs)
-            self._entries.append(
-                _Entry(
-                    step,
+            spent = {value for value in node.operands if last_reads[value] is node} - outputs
+            self._steps.append(
+                _Step(
+                    partial(_view, primitive) if stays_a_view else primitive.run,
+                    plan,
+                    node.in_place,
                     [numbers[value] for value in node.operands],
                     slice(first, first + len(results)),
                     [numbers[value] for value in spent],
-                    node,
+                    primitive,
                 )
             )
         self._blank = [None] * (1 + len(made))
         self._outputs = [numbers[value] for value in graph.outputs]
         self._last_to_fail = max((i for i, n in enumerate(graph.nodes) if n.can_fail), default=0)
-        self.output_shapes = [shapes[value] for value in graph.outputs]
+        self.output_shapes = [sized[value].shape for value in graph.outputs]
 
-    def run(self, backend: Backend[Any], given: list[Any]) -> list[Any]:
+    def run(self, backend: AnyBackend, given: list[Any]) -> list[Any]:
         """`given` holds the inputs and the constants."""
         registers = given + self._blank
-        try:
-            for step, operands, results, spent, node in self._entries:  # noqa: B007
-                registers[results] = step(backend, None, *[registers[r] for r in operands])
-                for register in spent:
-                    registers[register] = None
-        except (IndexError, ValueError) as error:
-            raise type(error)(f"{node.op}: {error}") from None
+        for step in self._steps:
+            _take(step, backend, registers, None)
         return [registers[register] for register in self._outputs]
 
-    def run_into(self, backend: Backend[Any], given: list[Any], outs: Sequence[Any]) -> None:
+    def run_into(self, backend: AnyBackend, given: list[Any], outs: Sequence[Any]) -> None:
         """A result goes straight to its buffer if nothing can fail later, or still needs what is
         there. Any other is copied at the end.
         """
         registers, waiting = given + self._blank, dict(zip(self._outputs, outs, strict=True))
-        try:
-            for position, entry in enumerate(self._entries):
-                operands, out = [registers[r] for r in entry.operands], None
-                if position >= self._last_to_fail and entry.node.op != "group":
-                    out = self._straight(
-                        backend, entry, registers, waiting.get(entry.results.start)
-                    )
-                if out is not None:
-                    del waiting[entry.results.start]
-                registers[entry.results] = entry.step(backend, out, *operands)
-                for register in entry.spent:
-                    registers[register] = None
-        except (IndexError, ValueError) as error:
-            raise type(error)(f"{entry.node.op}: {error}") from None
+        for position, step in enumerate(self._steps):
+            first, out = step.results.start, None
+            if position >= self._last_to_fail and step.results.stop == first + 1:
+                out = _straight(backend, step, registers, waiting.get(first))
+            if out is not None:
+                del waiting[first]
+            _take(step, backend, registers, out)
         for register, out in waiting.items():
             backend.copy(registers[register], out)
 
-    def _straight(
-        self, backend: Backend[Any], entry: _Entry, registers: list[Any], out: Any
-    ) -> Any:
-        """Give the view that the step may write, which is its own x to work in place; or None."""
-        first, *others = entry.operands
-        x = registers[first]
-        if out is None or out.dtype != x.dtype:
+
+def _take(step: _Step, backend: AnyBackend, registers: list[Any], out: Any) -> None:
+    run, plan, in_place, operands, results, spent, primitive = step
+    views, fresh = [registers[register] for register in operands], out is None
+    try:
+        registers[results] = run(
+            backend, plan, views[0] if in_place and fresh else out, fresh, *views
+        )
+    except OutOfRangeError:
+        error = primitive.error(plan, lambda _, view: distinct_on_host(backend, view), *views)
+        raise type(error)(f"{primitive.name}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{primitive.name}: {error}") from None
+    for register in spent:
+        registers[register] = None
+
+
+def _view(
+    primitive: Viewing, backend: Any, plan: Plan, out: Any, fresh: bool, x: Any
+) -> tuple[Any]:
+    return (primitive.view(plan, x),)
+
+
+def _straight(backend: AnyBackend, step: _Step, registers: list[Any], out: Any) -> Any:
+    """Give the view that the step may write, which is its own x to work in place; or None."""
+    first, *others = step.operands
+    x = registers[first]
+    if out is None or out.dtype != x.dtype:
+        return None
+    is_free = isinstance(step.primitive, Write) and first in step.spent and first not in others
+    in_place = is_free and (out is x or backend.same(out, x))
+    for number, view in enumerate(registers):
+        is_exempt = view is None or (in_place and number == first)
+        if not is_exempt and backend.may_overlap(view, out):
             return None
-        is_free = entry.node.op in WRITES and first in entry.spent and first not in others
-        in_place = is_free and (out is x or backend.same(out, x))
-        for number, view in enumerate(registers):
-            is_exempt = view is None or (in_place and number == first)
-            if not is_exempt and backend.may_overlap(view, out):
-                return None
-        return x if in_place else out
+    return x if in_place else out
 
 
 def _bind(
@@ -133,17 +151,22 @@ def _bind(
     return sizes, origins
 
 
-def _with_sizes(node: Node, sizes: Mapping[str, int]) -> Node:
-    options = dict(node.options)
-    if "cuts" in options:
-        options["cuts"] = _cuts.with_sizes(options["cuts"], sizes)
-    if "size" in options:
-        options["size"] = evaluate(options["size"], sizes)
-    return replace(node, options=options)
+def _named_options(primitive: Any) -> Iterator[tuple[str, Cuts | Size]]:
+    for field in fields(primitive):
+        if isinstance(value := getattr(primitive, field.name), Cuts | Size):
+            yield field.name, value
+
+
+def _with_sizes(primitive: Any, sizes: Mapping[str, int]) -> Any:
+    known = {
+        name: value.with_sizes(sizes) if isinstance(value, Cuts) else evaluate(value, sizes)
+        for name, value in _named_options(primitive)
+    }
+    return replace(primitive, **known)
 
 
 def _names(node: Node) -> list[str]:
     extents = [extent for value in node.operands if value for extent in value.shape]
-    spans = (cut for chain in node.options.get("cuts", ()) for cut in chain)
-    bounds = [bound for cut in spans for bound in _cuts.as_span(cut)]
-    return list(names_in(*extents, *bounds, node.options.get("size")))
+    for _, value in _named_options(node.primitive):
+        extents += value.bounds if isinstance(value, Cuts) else [value]
+    return list(names_in(*extents))

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from gpuidx._dtypes import dtype_of, native
-from gpuidx._options import integer
-from gpuidx._shapes import check_rank
-from gpuidx._types import DType
+from gpuidx._ops.arguments import integer
+from gpuidx._rules.dtypes import dtype_of, native
+from gpuidx._rules.shapes import check_rank
+from gpuidx._rules.types import DType
 
 
 @dataclass(frozen=True, init=False)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+Mode = tuple[bool, str]  # whether -1 is the last entry, and what becomes of an index out of range
 
 
 def _constant(text: str, dtype: Any, shape: Any) -> Array:
@@ -54,7 +55,7 @@ def _part(x: Array, cuts: Any) -> Array:
     for axis, chain in enumerate(cuts):
         for cut in chain:
             if isinstance(cut, range):
-                _resolve(np.array([cut[0], cut[-1]], object), x.shape[axis], "raise")
+                _resolve(np.array([cut[0], cut[-1]], object), x.shape[axis], (True, "raise"))
                 cut = cut.start, cut.stop if (cut.stop < 0) == (cut.start < 0) else None, cut.step
             x = x[(*[slice(None)] * axis, slice(*cut))]
     return x
@@ -77,10 +78,11 @@ def _reshape(x: Array, axes: Any) -> Array:
     return x.reshape([1 if axis is None else x.shape[axis] for axis in axes]).copy()
 
 
-def _resolve(indices: Array, size: int, mode: str) -> tuple[Array, Array]:
+def _resolve(indices: Array, size: int, mode: Mode) -> tuple[Array, Array]:
     """Give the places, and which are valid."""
-    valid = np.asarray((indices >= (0 if mode == "pad" else -size)) & (indices < size), bool)
-    if mode == "raise" and not valid.all():
+    counts_from_end, stray = mode
+    valid = np.asarray((indices >= (-size if counts_from_end else 0)) & (indices < size), bool)
+    if {"raise": True, "ignore": False}[stray] and not valid.all():
         raise IndexError(f"an index is {indices[~valid][0]}, but its axis has size {size}")
     return np.where(valid, indices, 0).astype(np.int64) % max(size, 1), valid
 
@@ -124,7 +126,7 @@ def _tuples(x: Array, indices: Array, batch_dims: int) -> Any:
     return shape, [*grid[:batch_dims], *[0] * count, *grid[len(slots) :]], parts
 
 
-def _locate(x: Array, indices: Array, rule: Any, mode: str, options: Any) -> tuple[Array, Array]:
+def _locate(x: Array, indices: Array, rule: Any, mode: Mode, options: Any) -> tuple[Array, Array]:
     """Give which elements of the loop are kept, and for those, in order, their places in x."""
     shape, coordinates, looked_up = rule(x, indices, **options)
     kept, places = np.ones(shape, bool), np.zeros((), np.int64)
@@ -137,12 +139,12 @@ def _locate(x: Array, indices: Array, rule: Any, mode: str, options: Any) -> tup
 
 
 def _read(
-    x: Array, indices: Array, rule: Any, mode: str, fill: Any = None, **options: int
+    x: Array, indices: Array, rule: Any, mode: Mode, fill_value: Any = None, **options: int
 ) -> Array:
     kept, places = _locate(x, indices, rule, mode, options)
     result = np.zeros(kept.shape, x.dtype)
-    if fill is not None:
-        result[...] = fill
+    if fill_value is not None:
+        result[...] = fill_value
     result[kept] = x.reshape(-1)[places]
     return result
 
@@ -152,7 +154,7 @@ def _write(
     indices: Array,
     updates: Array,
     rule: Any,
-    mode: str,
+    mode: Mode,
     reduction: str | None = None,
     include_self: bool = True,
     **options: int,
@@ -171,7 +173,7 @@ def _write(
     return result.reshape(x.shape)
 
 
-def _group(indices: Array, size: int, mode: str) -> tuple[Array, Array]:
+def _group(indices: Array, size: int, mode: Mode) -> tuple[Array, Array]:
     if size < 0:
         raise ValueError(f"size must be 0 or more; got {size}")
     places, valid = _resolve(indices.reshape(-1), size, mode)
@@ -185,12 +187,13 @@ def _segment_reduce(
     offsets: Array,
     indices: Any,
     weights: Any,
-    mode: str,
+    mode: Mode,
     reduction: str,
-    fill: Any = None,
+    fill_value: Any = None,
 ) -> Array:
     listed, cuts = np.arange(len(x)) if indices is None else indices, offsets.tolist()
-    if not cuts or (mode == "raise" and [0, *cuts, len(listed)] != sorted([0, *cuts, len(listed)])):
+    bounded = [0, *cuts, len(listed)]
+    if not cuts or (mode[1] == "raise" and bounded != sorted(bounded)):
         raise ValueError(f"offsets must have an entry, and rise from 0 to at most {len(listed)}")
     if weights is not None and weights.shape != (len(listed), *x.shape[1:])[: weights.ndim]:
         raise ValueError(f"weights of shape {weights.shape} do not fit the rows")
@@ -205,8 +208,8 @@ def _segment_reduce(
         with np.errstate(all="ignore"):
             terms = terms * _widened(weights[positions])[(..., *[None] * (x.ndim - weights.ndim))]
     result = np.zeros((len(lengths), *x.shape[1:]), x.dtype)
-    if fill is not None:
-        result[...] = fill
+    if fill_value is not None:
+        result[...] = fill_value
     reached, slots = np.unique(segments, return_inverse=True)
     width = int(np.prod(x.shape[1:]))
     slots = (slots[:, None] * width + np.arange(width)).reshape(-1)

@@ -1,14 +1,24 @@
 """What a function is handed while it is traced: arrays and sizes that have no values."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
-from gpuidx._types import DType
+from gpuidx._rules.types import DType
 from gpuidx.graph._nodes import Value
 from gpuidx.graph._sizes import Extent, Size, combine
 
-if TYPE_CHECKING:
-    from gpuidx.graph._tracer import Tracer
+
+class Recorder(Protocol):
+    """What they hand their operations to."""
+
+    def extent(self, name: str, value: Any) -> Extent: ...
+    def value_of(self, traced: "Traced") -> Value: ...
+    def subscript(self, x: "Traced", subscript: Any) -> "Traced": ...
+    def assign(self, x: "Traced", subscript: Any, updates: Any) -> None: ...
+
+
+def _shown(extent: Extent, tracer: Recorder) -> Any:
+    return TracedSize(extent, tracer) if isinstance(extent, Size) else extent
 
 
 class TracedSize:
@@ -16,7 +26,7 @@ class TracedSize:
 
     __array_ufunc__ = None
 
-    def __init__(self, size: Size, tracer: "Tracer") -> None:
+    def __init__(self, size: Size, tracer: Recorder) -> None:
         self.size, self.tracer = size, tracer
 
     def __repr__(self) -> str:
@@ -51,7 +61,7 @@ class TracedSize:
 
     def combined(self, operation: str, *operands: Any) -> Any:
         extents = (self.tracer.extent("what a named size is combined with", o) for o in operands)
-        return self.tracer.shown(combine(operation, *extents))
+        return _shown(combine(operation, *extents), self.tracer)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
@@ -69,7 +79,7 @@ class Traced:
     __array_ufunc__ = None
 
     def __init__(
-        self, tracer: "Tracer", value: Value, base: "Traced | None" = None, is_input: bool = False
+        self, tracer: Recorder, value: Value, base: "Traced | None" = None, is_input: bool = False
     ) -> None:
         self.tracer, self.value = tracer, value
         self.base, self.base_value = base, None if base is None else base.value
@@ -77,7 +87,7 @@ class Traced:
 
     @property
     def shape(self) -> tuple[Extent, ...]:
-        return tuple(map(self.tracer.shown, self.value.shape))
+        return tuple(_shown(extent, self.tracer) for extent in self.value.shape)
 
     @property
     def ndim(self) -> int:

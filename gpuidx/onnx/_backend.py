@@ -11,8 +11,8 @@ from onnx import helper
 from onnx.backend import base
 
 import gpuidx
-from gpuidx._cuda.discovery import NoGpuError, gpu_names
-from gpuidx._dtypes import same_type
+from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
+from gpuidx._rules.dtypes import same_type
 from gpuidx.graph import Program, Spec
 from gpuidx.graph._program import trace
 from gpuidx.onnx._model import Model, is_supported

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper, numpy_helper
 
-from gpuidx._types import DType, HostArray
+from gpuidx._rules.types import DType, HostArray
 from gpuidx.onnx._operators import FIRST_HOST_INPUT, OPERATORS
 
 Fetch = Callable[[str], Any]

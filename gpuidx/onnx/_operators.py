@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuidx
-from gpuidx._shapes import normalize_axis
+from gpuidx._rules.shapes import normalize_axis
 from gpuidx.graph._traced import TracedSize
 
 

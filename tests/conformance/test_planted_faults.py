@@ -5,13 +5,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpuidx._cpu import indices
-from gpuidx._cpu.compiled import engine as compiled
-from gpuidx._cpu.compiled import programs
-from gpuidx._cpu.folds import Folder
-from gpuidx._cpu.vectorised import engine, steps, walk
-from gpuidx._cpu.vectorised.table import Table
-from gpuidx._cuda import sources
+from gpuidx._backends.cpu import indices
+from gpuidx._backends.cpu.compiled import engine as compiled
+from gpuidx._backends.cpu.compiled import programs
+from gpuidx._backends.cpu.folds import Folder
+from gpuidx._backends.cpu.vectorised import engine, steps, walk
+from gpuidx._backends.cpu.vectorised.table import Table
+from gpuidx._backends.cuda import sources
 from gpuidx.conformance.__main__ import main
 
 # Cases that meet each fault. They are only a few, so that the emulator compiles little.

@@ -9,11 +9,11 @@ import pytest
 import gpuidx
 from bench import contest
 from bench.workloads import WORKLOADS, Inputs
-from gpuidx._cpu import engines, settings
-from gpuidx._cpu.compiled import engine as compiled
-from gpuidx._cpu.folds import folder_of
-from gpuidx._cpu.vectorised import engine as vectorised
-from gpuidx._dtypes import fold_of
+from gpuidx._backends.cpu import engines, settings
+from gpuidx._backends.cpu.compiled import engine as compiled
+from gpuidx._backends.cpu.folds import folder_of
+from gpuidx._backends.cpu.vectorised import engine as vectorised
+from gpuidx._rules.dtypes import fold_of
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._random import Random
 from tests.helpers import CPU_PATHS, assert_same_bits, peak_bytes

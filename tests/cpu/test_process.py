@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpuidx._cpu import settings, threads
+from gpuidx._backends.cpu import settings, threads
 from tests.helpers import ROOT, run_python
 
 LARGE_CALL = """
@@ -45,7 +45,7 @@ def test_the_default_is_the_cores_that_the_process_may_use():
     code = """
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from gpuidx._cpu import settings
+from gpuidx._backends.cpu import settings
 print(settings.current.threads)"""
     assert run_python(code) == "1\n"
 

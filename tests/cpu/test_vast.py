@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuidx
-from gpuidx._cpu import settings
+from gpuidx._backends.cpu import settings
 
 COUNT = 2**32 + 1000
 EDGES = np.array([0, 2**31 - 1, 2**31, 2**32 - 1, 2**32, COUNT - 1])

@@ -11,7 +11,7 @@ import nvidia
 from cupy._core.core import assemble_cupy_compiler_options
 from cupy.cuda import compiler, nvrtc
 
-from gpuidx._cuda import sources
+from gpuidx._backends.cuda import sources
 
 
 class Compiled(NamedTuple):

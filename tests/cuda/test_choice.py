@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import gpuidx
-from gpuidx import _shapes
-from gpuidx._backend import Writing
-from gpuidx._cuda import choose, tuning
-from gpuidx._cuda.arrays import layout_of
-from gpuidx._layout import contiguous_strides
+from gpuidx._backends.cuda import choose, tuning
+from gpuidx._backends.cuda.arrays import layout_of
+from gpuidx._rules import shapes
+from gpuidx._rules.dtypes import Writing
+from gpuidx._rules.layout import contiguous_strides
+from gpuidx._rules.modes import DROP
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import elements, rows, tuples
@@ -238,9 +239,9 @@ def test_more_lines_than_a_grid_has_blocks_take_another_kernel(lines, in_place):
         return layout_of(shape, contiguous_strides(shape, dtype.itemsize), dtype, 0)
 
     x, indices = layout((lines, 2, 2), np.dtype("u1")), layout((2,), np.dtype("i8"))
-    indexing = _shapes.along_axis(x.shape, indices.shape, 1, 0)
+    indexing = shapes.along_axis(x.shape, indices.shape, 1, 0)
     program = choose.scatter(
         tuning.Hardware(132, 227 * 1024), tuning.current, indexing, None if in_place else x,
-        indices, x, x, Writing(None, False), "drop", not in_place,
+        indices, x, x, Writing(None, False), DROP, not in_place,
     )  # fmt: skip
     assert 0 < max(launch.bind((0,) * 99)[0] for launch in program.launches) < 2**31

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from gpuidx._cuda import runtime, sources, tuning
-from gpuidx._cuda.structs import THREADS, Slot, Unused
+from gpuidx._backends.cuda import runtime, sources, tuning
+from gpuidx._backends.cuda.structs import THREADS, Slot, Unused
 from gpuidx.conformance._calls import observe
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._devices import Cuda

@@ -7,7 +7,7 @@ import pytest
 
 import gpuidx
 from bench.traffic import WORKLOADS, count
-from gpuidx._cuda.program import Builder
+from gpuidx._backends.cuda.launch_plan import Builder
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._rehearsal import launches_of
 from tests import emulator

@@ -5,9 +5,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpuidx._cuda import sources, tuning
-from gpuidx._cuda.launches import long_folds, tables
-from gpuidx._cuda.program import Builder
+from gpuidx._backends.cuda import sources, tuning
+from gpuidx._backends.cuda.launch_plan import Builder
+from gpuidx._backends.cuda.launches import long_folds, tables
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
 from tests.cuda import nvrtc

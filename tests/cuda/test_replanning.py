@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuidx._cuda import choose, program, replanning, tuning
-from gpuidx._cuda.tracing import Tape
+from gpuidx._backends.cuda import choose, launch_plan, replanning, tuning
+from gpuidx._backends.cuda.tracing import Tape
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._rehearsal import launches_of
@@ -49,7 +49,7 @@ def with_every_size_open(plan):
     def run(*arguments):
         _, sizes = replanning.split(arguments)
         try:
-            return replanning.trace(plan, arguments, [True] * len(sizes)).program_for(sizes)
+            return replanning.trace(plan, arguments, [True] * len(sizes)).plan_for(sizes)
         except (IndexError, TypeError, ValueError) as error:
             raise AssertionError("a rehearsal would take this for a refusal") from error
 
@@ -119,7 +119,7 @@ def test_new_counts_are_seldom_planned(emulated, name):
     counts = np.random.default_rng(0).permutation(np.arange(9000, 16_000))[:200].tolist()
     with (
         planning(replanning.planned),
-        mock.patch.object(choose, "Builder", wraps=program.Builder) as builder,
+        mock.patch.object(choose, "Builder", wraps=launch_plan.Builder) as builder,
     ):
         assert all(launches_of(BUILDERS[name](n, n // 4, 64), 0) for n in counts)
     assert 2 <= builder.call_count <= 9

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpuidx
-from gpuidx._cuda import runtime
+from gpuidx._backends.cuda import runtime
 from tests.emulator import KernelFault
 from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
 

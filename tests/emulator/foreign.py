@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
+import cupy
 import jax
 import numpy as np
 import torch
@@ -43,8 +44,13 @@ def torch_cuda(gpu):
     def current_stream(device=None):
         stream = state.stream
         return SimpleNamespace(
-            cuda_stream=stream.ptr if stream and stream.device_id == device else 0
+            cuda_stream=stream.ptr if stream and device in (None, stream.device_id) else 0
         )
+
+    def is_current_stream_capturing():
+        if not state.stream and cupy.cuda.get_current_stream().is_capturing():
+            raise RuntimeError("CUDA error: cudaErrorStreamCaptureImplicit")
+        return state.graph_memory is not None
 
     def untyped_storage(size, *, device):
         assert device.index == gpu.thread.device_id
@@ -112,7 +118,7 @@ def torch_cuda(gpu):
             current_stream=current_stream,
             device=device_guard,
             is_initialized=lambda: True,
-            is_current_stream_capturing=lambda: state.graph_memory is not None,
+            is_current_stream_capturing=is_current_stream_capturing,
         ),
     ):
         yield SimpleNamespace(

@@ -9,7 +9,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from gpuidx._cuda import runtime as shipped
+from gpuidx._backends.cuda import runtime as shipped
 from gpuidx.conformance import _compiling
 from tests.emulator import native
 from tests.emulator.native import KernelFault

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import gpuidx
-from gpuidx._cuda import runtime
+from gpuidx._backends.cuda import runtime
 from tests import emulator
 from tests.emulator.foreign import torch_cuda
 from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
@@ -231,6 +231,17 @@ def test_a_cupy_array_is_refused_in_torchs_graph_unless_cupy_shares_its_stream(c
         shared = runtime.external_stream(torch.cuda.current_stream(0).cuda_stream)
         with mock.patch.object(cupy.cuda, "get_current_stream", return_value=shared):
             assert gpuidx.gather(x, 0, mode="drop", out=out) is out
+
+
+def test_cupy_can_capture_beside_torch(cuda):
+    cuda.put(torch.ones(1))
+    x, out = cupy.asarray(np.arange(3.0)), cupy.asarray(np.zeros(()))
+    with cupy.cuda.Stream() as stream:
+        gpuidx.gather(x, 1, mode="drop", out=out)
+        stream.begin_capture()
+        gpuidx.gather(x, 2, mode="drop", out=out)
+        stream.end_capture().launch(stream)
+        assert cupy.asnumpy(out) == 2
 
 
 @pytest.mark.parametrize("name", ["gather", "sorted", "group"])

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuidx._types import HostArray, Shape
+from gpuidx._rules.types import HostArray, Shape
 from gpuidx.conformance import _reference
-from gpuidx.conformance._calls import Call, call
+from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._random import Random
 
 
@@ -52,7 +52,7 @@ def gathering(
     dtype: str = "float32",
     mode: str = "raise",
     index_dtype: str = "int64",
-) -> Call:
+) -> HostCall:
     x = random.bits(geometry.x, dtype)
     indices = random.indices(geometry.sizes, geometry.indices, mode, index_dtype)
     return call(f"gather{geometry.suffix}", x, indices, **geometry.options, mode=mode)
@@ -66,7 +66,7 @@ def scattering(
     mode: str = "raise",
     index_dtype: str = "int64",
     flavor: str | None = None,
-) -> Call:
+) -> HostCall:
     x = random.numbers(geometry.x, dtype, flavor or reduction)
     indices = random.indices(geometry.sizes, geometry.indices, mode, index_dtype)
     updates = random.numbers(geometry.loop, dtype, flavor or reduction)
@@ -83,7 +83,7 @@ def reducing(
     mode: str = "raise",
     index_dtype: str = "int64",
     flavor: str | None = None,
-) -> Call:
+) -> HostCall:
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(index_dtype)
     indices = random.indices(x[0], (int(offsets[-1]),), mode, index_dtype)
     source = random.numbers(x, dtype, flavor or reduction)
@@ -110,7 +110,7 @@ def typical(
     mode: str = "raise",
     index_dtype: str = "int64",
     reduction: str | None = None,
-) -> Call:
+) -> HostCall:
     """A small call that has every kind of axis that its operator can."""
     if function in GATHERS:
         return gathering(random, _TYPICAL[function[6:]], dtype, mode, index_dtype)
@@ -131,19 +131,19 @@ def typical(
     return reducing(random, (9, 2, 8), lengths, dtype, reduction or "add", mode, index_dtype)
 
 
-def with_options(base: Call, **options: Any) -> Call:
+def with_options(base: HostCall, **options: Any) -> HostCall:
     return base._replace(kwargs={**base.kwargs, **options})
 
 
-def with_argument(base: Call, position: int, value: Any) -> Call:
+def with_argument(base: HostCall, position: int, value: Any) -> HostCall:
     return base._replace(args=(*base.args[:position], value, *base.args[position + 1 :]))
 
 
-def in_place(base: Call) -> Call:
+def in_place(base: HostCall) -> HostCall:
     return with_options(base, out=base.args[0])
 
 
-def with_out(random: Random, base: Call) -> Call:
+def with_out(random: Random, base: HostCall) -> HostCall:
     """Give the call an `out` full of other values."""
     x = base.args[0]
     if base.function in GATHERS:

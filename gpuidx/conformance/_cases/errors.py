@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call, call
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import GATHERS, SCATTERS, TAKES
 from gpuidx.conformance._cases.registry import family
@@ -27,7 +27,7 @@ _WRITERS = (*GATHERS, *SCATTERS, "segment_reduce")
 @family("error/index", (*_WRITERS, *TAKES, "group"), _BAD_INDICES, ["fresh"])
 @family("error/index", _WRITERS, ["too_high"], ["out"])
 @family("error/index", SCATTERS, ["too_low"], ["in_place"])
-def _bad_index(random: Random, function: str, kind: str, target: str) -> Call:
+def _bad_index(random: Random, function: str, kind: str, target: str) -> HostCall:
     dtype, value = _BAD_INDICES[kind]
     base = builders.typical(random, function, index_dtype=dtype, reduction="add")
     indices = base.kwargs.get("indices", base.args[function != "group"])
@@ -40,7 +40,7 @@ def _bad_index(random: Random, function: str, kind: str, target: str) -> Call:
 
 
 @family("error/index/last_of", ("gather", "line", "few", "sorted"), ("fresh", "out"))
-def _last_index(random: Random, kernel: str, target: str) -> Call:
+def _last_index(random: Random, kernel: str, target: str) -> HostCall:
     count = {"few": 300, "line": 3000}.get(kernel, 9000)
     geometry = builders.rows((5, 1 if kernel == "line" else 8), (count,))
     build: Any = builders.gathering if kernel == "gather" else builders.scattering
@@ -73,7 +73,7 @@ def _read_only(array: HostArray) -> HostArray:
     return view
 
 
-_Mistakes = dict[str, tuple[str, Callable[[], Call]]]
+_Mistakes = dict[str, tuple[str, Callable[[], HostCall]]]
 
 _INDEX_ERRORS: _Mistakes = {
     "valid_range": (
@@ -244,7 +244,7 @@ _MISTAKES: dict[str, tuple[type[Exception], _Mistakes]] = {
 
 
 @family("error", [(kind, name) for kind, (_, table) in _MISTAKES.items() for name in table])
-def _mistake(random: Random, kind: str, name: str) -> Call:
+def _mistake(random: Random, kind: str, name: str) -> HostCall:
     error, table = _MISTAKES[kind]
     mentions, build = table[name]
     return build().raising(error, mentions)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from gpuidx.conformance._calls import Call
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import elements, rows, tuples
 from gpuidx.conformance._cases.registry import COMPLEX, FLOATS, FOLDS, family
@@ -23,7 +23,7 @@ _SEGMENT_ROWS = {"segments": 3, "segments_vectors": 8}
 _FLOAT_FOLDS = [fold for fold in FOLDS if fold[0] in FLOATS + COMPLEX]
 
 
-def _fold(random: Random, dtype: str, reduction: str, path: str, flavor: str) -> Call:
+def _fold(random: Random, dtype: str, reduction: str, path: str, flavor: str) -> HostCall:
     if path in _SEGMENT_ROWS:
         lengths = random.below(5, (30,))
         lengths[7] = 200
@@ -37,7 +37,7 @@ def _fold(random: Random, dtype: str, reduction: str, path: str, flavor: str) ->
 
 
 @family("fold", FOLDS, [*_PATHS, *_SEGMENT_ROWS])
-def _ordinary(random: Random, dtype: str, reduction: str, path: str) -> Call:
+def _ordinary(random: Random, dtype: str, reduction: str, path: str) -> HostCall:
     base = _fold(random, dtype, reduction, path, reduction)
     if path in _SEGMENT_ROWS:
         return base
@@ -46,7 +46,7 @@ def _ordinary(random: Random, dtype: str, reduction: str, path: str) -> Call:
 
 @family("fold", FOLDS, ("include_self", "exclude_self"), ["typical"])
 @family("fold", _FLOAT_FOLDS, ("include_self", "exclude_self"), ("special", "subnormal"))
-def _starting(random: Random, dtype: str, reduction: str, start: str, flavor: str) -> Call:
+def _starting(random: Random, dtype: str, reduction: str, start: str, flavor: str) -> HostCall:
     geometry = rows((60, 4), (90,))
     base = builders.scattering(
         random, geometry, dtype, reduction, flavor=None if flavor == "typical" else flavor
@@ -55,12 +55,12 @@ def _starting(random: Random, dtype: str, reduction: str, start: str, flavor: st
 
 
 @family("fold", _FLOAT_FOLDS, ("few_vectors", "flat", "segments"), ("special", "subnormal"))
-def _edges(random: Random, dtype: str, reduction: str, path: str, flavor: str) -> Call:
+def _edges(random: Random, dtype: str, reduction: str, path: str, flavor: str) -> HostCall:
     return _fold(random, dtype, reduction, path, flavor)
 
 
 @family("fold/bool_bytes", ("add", "mul"), ("tiles", "few", "segments"))
-def _bools_that_are_not_0_or_1(random: Random, reduction: str, path: str) -> Call:
+def _bools_that_are_not_0_or_1(random: Random, reduction: str, path: str) -> HostCall:
     base = _fold(random, "bool", reduction, path, reduction)
     for array in base.arrays().values():
         if array.dtype == bool:
@@ -75,7 +75,9 @@ def _bools_that_are_not_0_or_1(random: Random, reduction: str, path: str) -> Cal
     (3, 8),
     ("add", "special", "subnormal"),
 )
-def _weighted(random: Random, dtype: str, weight: str, kind: str, width: int, flavor: str) -> Call:
+def _weighted(
+    random: Random, dtype: str, weight: str, kind: str, width: int, flavor: str
+) -> HostCall:
     lengths = random.below(4, (12,))
     lengths[5] = 150 if flavor == "add" else 2
     base = builders.reducing(random, (20, 2, width), lengths, dtype, "add", "pad", flavor=flavor)
@@ -87,6 +89,6 @@ def _weighted(random: Random, dtype: str, weight: str, kind: str, width: int, fl
 
 
 @family("fold/weighted/direct", FLOATS)
-def _weighted_without_indices(random: Random, dtype: str) -> Call:
+def _weighted_without_indices(random: Random, dtype: str) -> HostCall:
     base = builders.reducing(random, (30, 8), np.array([4, 0, 20, 6]), dtype)
     return builders.with_options(base, indices=None, weights=random.numbers((30,), dtype))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx.conformance._calls import Call, call
+from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import GATHERS, SCATTERS, SLICES
 from gpuidx.conformance._cases.registry import family
@@ -23,7 +23,7 @@ _OPERANDS = {
 _WRITERS = (*GATHERS, *SCATTERS, *SLICES, "segment_reduce")
 
 
-def _typical(random: Random, function: str, dtype: str = "float32") -> Call:
+def _typical(random: Random, function: str, dtype: str = "float32") -> HostCall:
     mode = "raise" if function == "take_along_axis" else "drop"
     base = builders.typical(random, function, dtype, mode, reduction="add")
     if function == "segment_reduce" and dtype == "float32":
@@ -35,26 +35,26 @@ def _typical(random: Random, function: str, dtype: str = "float32") -> Call:
 @family(
     "layout", [(f, name) for f, names in _OPERANDS.items() for name in names], list(LAYOUTS)[1:]
 )
-def _input(random: Random, function: str, operand: str, layout: str) -> Call:
+def _input(random: Random, function: str, operand: str, layout: str) -> HostCall:
     base = _typical(random, function)
     chosen = list(base.arrays().values())[_OPERANDS[function].index(operand)]
     return base.map_arrays(lambda array: LAYOUTS[layout](array) if array is chosen else array)
 
 
 @family("layout/out", _WRITERS, ("float32", "complex64"), WRITABLE)
-def _out(random: Random, function: str, dtype: str, layout: str) -> Call:
+def _out(random: Random, function: str, dtype: str, layout: str) -> HostCall:
     base = builders.with_out(random, _typical(random, function, dtype))
     return builders.with_options(base, out=WRITABLE[layout](base.kwargs["out"]))
 
 
 @family("layout/in_place", (*SCATTERS, "replace_slice"), ("float16", "int64"), WRITABLE)
-def _in_place(random: Random, function: str, dtype: str, layout: str) -> Call:
+def _in_place(random: Random, function: str, dtype: str, layout: str) -> HostCall:
     base = _typical(random, function, dtype)
     return builders.in_place(builders.with_argument(base, 0, WRITABLE[layout](base.args[0])))
 
 
 @family("layout/sorted", ("overwrite", "add"), ("flat", "rows"), WRITABLE)
-def _sorted(random: Random, action: str, kind: str, layout: str) -> Call:
+def _sorted(random: Random, action: str, kind: str, layout: str) -> HostCall:
     geometry = builders.tuples((9, 11) if kind == "flat" else (9, 11, 4), (2, 600, 2))
     base = builders.scattering(
         random, geometry, reduction=None if action == "overwrite" else action
@@ -72,7 +72,7 @@ _SHIFTS = {"same_start": 0, "ahead": 3, "behind": -3}
     ("forwards", "backwards"),
 )
 @family("overlap", [("segment_reduce", "weights")], _SHIFTS, ["forwards"])
-def _overlap(random: Random, function: str, operand: str, shift: str, direction: str) -> Call:
+def _overlap(random: Random, function: str, operand: str, shift: str, direction: str) -> HostCall:
     base = _typical(random, function, "float32" if operand == "weights" else "int64")
     base = builders.with_out(random, base)
     chosen, out = (
@@ -102,5 +102,5 @@ _ONE_ARRAY: dict[str, Any] = {
 
 
 @family("overlap/one_array", _ONE_ARRAY)
-def _one_array(random: Random, name: str) -> Call:
+def _one_array(random: Random, name: str) -> HostCall:
     return _ONE_ARRAY[name](random.below(2500, (2500,)))

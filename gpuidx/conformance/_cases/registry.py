@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from gpuidx.conformance._calls import Call
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._random import Random
 
 MODES = ("raise", "drop", "pad")
@@ -21,7 +21,7 @@ FOLDS = (
 
 _HOST_ONLY = {*HOST_DTYPES, "swapped", "read_only_out"}
 
-Builder = Callable[..., Call]
+Builder = Callable[..., HostCall]
 
 
 class Case(NamedTuple):
@@ -30,7 +30,7 @@ class Case(NamedTuple):
     parameters: tuple[Any, ...]
     tuning: dict[str, int]  # for a kernel that no size which fits a test would reach
 
-    def build(self) -> Call:
+    def build(self) -> HostCall:
         return self.builder(Random(self.name), *self.parameters)
 
     @property

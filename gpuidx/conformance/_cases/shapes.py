@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuidx.conformance import _reference
-from gpuidx.conformance._calls import Call, call
+from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import elements, rows, tuples
 from gpuidx.conformance._cases.registry import MODES, family
@@ -64,7 +64,7 @@ _ACTIONS = ("gather", "overwrite", "add", "mean")
 
 @family("shape", GEOMETRIES, _ACTIONS, MODES)
 @family("shape", _NO_PLACES, _ACTIONS, ("drop", "pad"))
-def _indexed(random: Random, name: str, action: str, mode: str) -> Call:
+def _indexed(random: Random, name: str, action: str, mode: str) -> HostCall:
     geometry = {**GEOMETRIES, **_NO_PLACES}[name]
     if action == "gather":
         return builders.gathering(random, geometry, mode=mode)
@@ -83,14 +83,14 @@ _BROADCASTS = {
 
 
 @family("shape/take_along_axis", _BROADCASTS)
-def _take_along_axis(random: Random, name: str) -> Call:
+def _take_along_axis(random: Random, name: str) -> HostCall:
     x, indices, axis = _BROADCASTS[name]
     chosen = random.indices(x[axis], indices, "raise")
     return call("take_along_axis", random.bits(x, "float32"), chosen, axis=axis)
 
 
 @family("shape/take", (0, 1, 3))
-def _take(random: Random, rank: int) -> Call:
+def _take(random: Random, rank: int) -> HostCall:
     return call("take", random.bits((6,), "float32"), random.indices(6, (2, 3, 4)[:rank], "raise"))
 
 
@@ -114,7 +114,7 @@ _BOUNDS: dict[str, tuple[Any, ...]] = {
 
 
 @family("shape", builders.SLICES, _BOUNDS)
-def _slice(random: Random, function: str, name: str) -> Call:
+def _slice(random: Random, function: str, name: str) -> HostCall:
     x, bounds = random.bits((5, 6, 8), "float32"), _BOUNDS[name]
     options = {"axes": bounds[3]} if len(bounds) > 3 else {}
     shape = _reference.by_slices(x.shape, *bounds).shape
@@ -123,13 +123,13 @@ def _slice(random: Random, function: str, name: str) -> Call:
 
 
 @family("shape/0d", builders.SLICES)
-def _slice_of_0d(random: Random, function: str) -> Call:
+def _slice_of_0d(random: Random, function: str) -> HostCall:
     updates = [2.5] if function == "replace_slice" else []
     return call(function, random.bits((), "float32"), *updates, [], [])
 
 
 @family("shape/broadcast", (*builders.SCATTERS, "replace_slice"), ("0d", "row", "column", "block"))
-def _broadcast_updates(random: Random, function: str, kind: str) -> Call:
+def _broadcast_updates(random: Random, function: str, kind: str) -> HostCall:
     base = builders.typical(random, function, reduction="add")
     position = 1 if function == "replace_slice" else 2
     updates = base.args[position]
@@ -158,7 +158,7 @@ _OFFSETS: dict[str, tuple[list[int], tuple[str, ...]]] = {
     ("direct", "indexed"),
     ("flat", "rows", "empty_rows"),
 )
-def _segments(random: Random, name: str, mode: str, reading: str, row: str) -> Call:
+def _segments(random: Random, name: str, mode: str, reading: str, row: str) -> HostCall:
     row_shape = {"flat": (), "rows": (2, 3), "empty_rows": (0,)}[row]
     x = random.numbers((10, *row_shape), "float32")
     options = {"indices": random.indices(10, (10,), mode)} if reading == "indexed" else {}
@@ -167,7 +167,7 @@ def _segments(random: Random, name: str, mode: str, reading: str, row: str) -> C
 
 
 @family("shape/segment_reduce/no_rows", ("direct", "indexed"))
-def _segments_of_nothing(random: Random, reading: str) -> Call:
+def _segments_of_nothing(random: Random, reading: str) -> HostCall:
     options = {"indices": np.array([0, -1], np.int64)} if reading == "indexed" else {}
     return call("segment_reduce", np.zeros((0, 3), np.float32), [0, 0, 2], **options, mode="drop")
 
@@ -177,6 +177,6 @@ _GROUPS = {"0d": ((), 3), "none": ((0, 2), 3), "nothing": ((0,), 0), "sparse": (
 
 @family("shape/group", _GROUPS, MODES)
 @family("shape/group", ["no_places"], MODES[1:])
-def _group(random: Random, name: str, mode: str) -> Call:
+def _group(random: Random, name: str, mode: str) -> HostCall:
     shape, size = _GROUPS.get(name, ((5,), 0))
     return call("group", random.indices(size, shape, mode), size, mode=mode)

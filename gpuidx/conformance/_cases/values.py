@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx.conformance._calls import Call
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._cases.builders import GATHERS, SCATTERS, SLICES, TAKES
 from gpuidx.conformance._cases.registry import DTYPES, INTEGERS, MODES, family
@@ -13,17 +13,17 @@ from gpuidx.conformance._random import Random
 
 
 @family("dtype", GATHERS + SCATTERS + SLICES + TAKES, DTYPES)
-def _move(random: Random, function: str, dtype: str) -> Call:
+def _move(random: Random, function: str, dtype: str) -> HostCall:
     return builders.typical(random, function, dtype, "raise" if function in TAKES else "drop")
 
 
 @family("index_dtype", (*GATHERS, *SCATTERS, "group", "segment_reduce"), INTEGERS, MODES)
-def _index_dtype(random: Random, function: str, index_dtype: str, mode: str) -> Call:
+def _index_dtype(random: Random, function: str, index_dtype: str, mode: str) -> HostCall:
     return builders.typical(random, function, mode=mode, index_dtype=index_dtype, reduction="add")
 
 
 @family("index_dtype/long_axis", ("gather", "scatter"), INTEGERS[:2] + INTEGERS[4:6], MODES)
-def _axis_longer_than_the_dtype(random: Random, function: str, dtype: str, mode: str) -> Call:
+def _axis_longer_than_the_dtype(random: Random, function: str, dtype: str, mode: str) -> HostCall:
     geometry = builders.rows((2 ** np.iinfo(dtype).bits + 44,), (50,))
     if function == "gather":
         base = builders.gathering(random, geometry, "uint8", mode)
@@ -56,7 +56,7 @@ _SCALARS: dict[str, Any] = {
 
 @family("scalar/fill_value", (*GATHERS, "segment_reduce"), list(_SCALARS)[:11])
 @family("scalar/fill_value", GATHERS, list(_SCALARS)[11:])
-def _fill_value(random: Random, function: str, dtype: str) -> Call:
+def _fill_value(random: Random, function: str, dtype: str) -> HostCall:
     base = builders.typical(random, function, dtype, "pad")
     if function == "segment_reduce":
         base.args[1][2] = base.args[1][1]
@@ -64,13 +64,13 @@ def _fill_value(random: Random, function: str, dtype: str) -> Call:
 
 
 @family("scalar/updates", (*SCATTERS, "replace_slice"), _SCALARS)
-def _scalar_updates(random: Random, function: str, dtype: str) -> Call:
+def _scalar_updates(random: Random, function: str, dtype: str) -> HostCall:
     base = builders.typical(random, function, dtype)
     return builders.with_argument(base, 1 if function == "replace_slice" else 2, _SCALARS[dtype])
 
 
 @family("scalar/index", ("gather", "scatter"), (0, -1, 3, -4, 2**32, 2**64, -(2**70)), MODES[1:])
-def _scalar_index(random: Random, function: str, index: int, mode: str) -> Call:
+def _scalar_index(random: Random, function: str, index: int, mode: str) -> HostCall:
     build: Any = builders.gathering if function == "gather" else builders.scattering
     return builders.with_argument(
         build(random, builders.rows((2, 3), (), axis=1), mode=mode), 1, index
@@ -78,12 +78,12 @@ def _scalar_index(random: Random, function: str, index: int, mode: str) -> Call:
 
 
 @family("lists", (*GATHERS, *SCATTERS, "replace_slice", "segment_reduce"), ("raise", "drop"))
-def _lists(random: Random, function: str, mode: str) -> Call:
+def _lists(random: Random, function: str, mode: str) -> HostCall:
     base = builders.typical(random, function, "int32", mode, reduction="max")
     return base.map_arrays(lambda array: array if array is base.args[0] else array.tolist())
 
 
 @family("lists/empty", ("gather", "scatter"))
-def _empty_list(random: Random, function: str) -> Call:
+def _empty_list(random: Random, function: str) -> HostCall:
     build: Any = builders.gathering if function == "gather" else builders.scattering
     return builders.with_argument(build(random, builders.rows((2, 3), (0,))), 1, [])

@@ -10,13 +10,13 @@ NAMES = ("numpy", "cupy", "torch", "jax")
 def idioms_of(name: str) -> Idioms:
     library = importlib.import_module(name)
     if name == "torch":
-        from gpuidx.conformance._peers.torch import Torch
+        from gpuidx.conformance._peers.torch import TorchIdioms
 
-        return Torch()
+        return TorchIdioms()
     if name == "jax":
-        from gpuidx.conformance._peers.jax import Jax
+        from gpuidx.conformance._peers.jax import JaxIdioms
 
-        return Jax()
-    from gpuidx.conformance._peers.numpy_like import NumPyLike
+        return JaxIdioms()
+    from gpuidx.conformance._peers.numpy_like import NumPyLikeIdioms
 
-    return NumPyLike(library)
+    return NumPyLikeIdioms(library)

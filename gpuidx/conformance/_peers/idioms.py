@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx import _shapes
-from gpuidx._shapes import Indexing
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call
+from gpuidx._rules import shapes
+from gpuidx._rules.errors import strays
+from gpuidx._rules.modes import MODES
+from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall
 
 Key = tuple[Any, ...]
+
+_ADDRESSING = {
+    "take": shapes.ALONG_AXIS,
+    **{name: each for each in shapes.ADDRESSINGS for name in (each.reader, each.writer) if name},
+}
 
 
 class Idioms(ABC):
     """Each method raises `NotImplementedError` for what its library has no idiom for."""
 
-    def perform(self, call: Call) -> Any:
+    def perform(self, call: HostCall) -> Any:
         # Other errors would test these adapters and not the library.
         if call.error and not (call.error is IndexError and call.mentions.startswith("indices")):
             raise NotImplementedError("an error of gpuidx's own interface")
@@ -76,7 +83,7 @@ class Idioms(ABC):
         indices = _integers(operands[0])
         indexing = _indexing(function, x, indices, options)
         key, kept = _coordinates(indexing, indices, options.pop("mode", "raise"))
-        if function.startswith("scatter"):
+        if function == _ADDRESSING[function].writer:
             updates = _values(operands[1], x, indexing.shape)[kept]
             return self.fetch(self._write(x, key, updates, **options))
         fill = options.get("fill_value", 0)
@@ -105,7 +112,7 @@ class Idioms(ABC):
 
     def _group(self, indices: HostArray, size: int, mode: str = "raise") -> tuple[Any, Any]:
         (named,), kept = _coordinates(
-            _shapes.along_axis((size,), indices.shape, 0, 0), indices, mode
+            shapes.along_axis((size,), indices.shape, 0, 0), indices, mode
         )
         places = np.full(indices.shape, size)
         places[kept] = np.arange(size)[named]
@@ -126,7 +133,7 @@ class Idioms(ABC):
         cuts = offsets.tolist()
         if cuts != sorted(cuts) or cuts[0] < 0 or cuts[-1] > len(listed):
             raise NotImplementedError("offsets that must be clamped")
-        key, kept = _coordinates(_shapes.along_axis(x.shape[:1], listed.shape, 0, 0), listed, mode)
+        key, kept = _coordinates(shapes.along_axis(x.shape[:1], listed.shape, 0, 0), listed, mode)
         rows, kept_before = self._read(x, key), np.concatenate([[0], np.cumsum(kept)])[cuts]
         if weights is not None:
             scales = weights if isinstance(weights, np.ndarray) else np.array(weights, x.dtype)
@@ -154,8 +161,8 @@ def _coordinates(indexing: Indexing, indices: HostArray, mode: str) -> tuple[Key
     shape = [1 if own is None else indices.shape[own] for own in indexing.index_axes]
     for c, (axis, size) in enumerate(zip(indexing.indexed, indexing.sizes, strict=True)):
         parts[axis] = (indices[..., c] if indexing.tupled else indices).reshape(shape)
-        if mode != "raise":
-            kept &= (parts[axis] >= (0 if mode == "pad" else -size)) & (parts[axis] < size)
+        if not MODES[mode].raises:
+            kept &= ~strays(parts[axis], size, MODES[mode])
         elif not kept.size and parts[axis].size:
             raise NotImplementedError("indices that select nothing")
     key = (parts.get(axis, 0) for axis in range(len(indexing.x_shape) or 1))
@@ -175,17 +182,14 @@ def _integers(values: Any) -> HostArray:
 
 
 def _region(x: HostArray, starts: Any, stops: Any, steps: Any = None, axes: Any = None) -> Any:
-    lists = (each if each is None else tuple(each) for each in (starts, stops, steps, axes))
-    return _shapes.region(x.shape, *lists)
+    lists: Any = (each if each is None else tuple(each) for each in (starts, stops, steps, axes))
+    return shapes.region(x.shape, *lists)
 
 
 def _indexing(function: str, x: HostArray, indices: HostArray, options: dict[str, Any]) -> Indexing:
     """Takes the options that it reads out of `options`."""
-    axis, batch_dims = options.pop("axis", None), options.pop("batch_dims", 0)
-    if function == "take_along_axis":
-        return _shapes.broadcast_elements(x.shape, indices.shape, -1 if axis is None else axis)
-    if function.endswith("_elements"):
-        return _shapes.elements(x.shape, indices.shape, axis or 0)
-    if function.endswith("_nd"):
-        return _shapes.tuples(x.shape, indices.shape, batch_dims)
-    return _shapes.along_axis(x.shape, indices.shape, axis or 0, batch_dims)
+    addressing = _ADDRESSING[function]
+    defaults = {"axis": -1 if addressing is shapes.BROADCAST_ELEMENTS else 0, "batch_dims": 0}
+    given = [(options.pop(name, None), defaults[name]) for name in addressing.options]
+    axes = [default if value is None else value for value, default in given]
+    return addressing.rule(x.shape, indices.shape, *axes)

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpuidx._types import HostArray
-from gpuidx.conformance._calls import Call
+from gpuidx._rules.types import HostArray
+from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._peers.idioms import Idioms, Key
 
 _UPDATES = {"add": "add", "mul": "multiply", "min": "min", "max": "max"}
 _SEGMENTS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
-class Jax(Idioms):
-    def perform(self, call: Call) -> Any:
+class JaxIdioms(Idioms):
+    def perform(self, call: HostCall) -> Any:
         with jax.enable_x64(True):
             return super().perform(call)
 

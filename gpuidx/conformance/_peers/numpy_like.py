@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx._types import HostArray
+from gpuidx._rules.types import HostArray
 from gpuidx.conformance._peers.idioms import Idioms, Key
 
 _UFUNCS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 
 
-class NumPyLike(Idioms):
+class NumPyLikeIdioms(Idioms):
     def __init__(self, xp: Any) -> None:
         self._xp = xp
 

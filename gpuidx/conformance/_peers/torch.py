@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuidx._types import HostArray
+from gpuidx._rules.types import HostArray
 from gpuidx.conformance._peers.idioms import Idioms, Key
 from gpuidx.conformance._random import dtype_named
 
@@ -16,7 +16,7 @@ _SCATTERS = {"add": "sum", "mul": "prod", "min": "amin", "max": "amax", "mean": 
 _SEGMENTS = {**_SCATTERS, "min": "min", "max": "max"}
 
 
-class Torch(Idioms):
+class TorchIdioms(Idioms):
     def put(self, array: HostArray) -> Any:
         if not isinstance(dtype := getattr(torch, array.dtype.name, None), torch.dtype):
             raise NotImplementedError(f"dtype {array.dtype}")

@@ -1,0 +1,94 @@
+"""What a device must implement. Everything that reaches a back end has been checked."""
+
+from typing import Protocol, TypeVar
+
+from gpuidx._rules.dtypes import Fold, Writing
+from gpuidx._rules.layout import without_repeats
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.types import DType, HostArray, Shape, View
+
+V = TypeVar("V", bound=View)
+
+
+class OutOfRangeError(Exception):
+    """An index or offset is bad. The front end works out which, so devices word it alike."""
+
+
+class DeviceBackend(Protocol[V]):
+    """The operations of one device, for the length of one call.
+
+    Inputs never overlap `out`, except that a scatter's `x` may be the same object. Under
+    `"raise"`, a bad index leaves `out` untouched unless it is `fresh`: the call's own, which
+    nobody will see.
+    """
+
+    def close(self) -> None:
+        """End the call."""
+
+    def forbid_capture(self, why: str) -> None:
+        """Raise a `RuntimeError` that says `why` if a CUDA graph is being captured."""
+
+    def empty(self, shape: Shape, dtype: DType) -> V:
+        """Allocate a C-contiguous array."""
+
+    def from_host(self, array: HostArray) -> V:
+        """Bring a scalar, or the values of a list, to the device."""
+
+    def to_host(self, view: V) -> HostArray: ...
+
+    def same(self, first: V, second: V) -> bool:
+        """Whether the two views are the same elements in the same order."""
+
+    def may_overlap(self, first: V, second: V) -> bool: ...
+
+    def overlaps_itself(self, view: V) -> bool: ...
+
+    def copy(self, source: V, target: V) -> None:
+        """Write `source`, broadcast, to `target`."""
+
+    def gather(
+        self,
+        indexing: Indexing,
+        x: V,
+        indices: V,
+        fill: V | None,
+        out: V,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        """Read `x` through `indexing`. A `fill` of None is the dtype's zero."""
+
+    def scatter(
+        self,
+        indexing: Indexing,
+        x: V,
+        indices: V,
+        updates: V,
+        out: V,
+        writing: Writing,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        """Copy `x` to `out`, then write `updates`, broadcast, through `indexing`."""
+
+    def group(
+        self, indexing: Indexing, indices: V, order: V, offsets: V, mode: ParsedMode
+    ) -> None: ...
+
+    def segment_reduce(
+        self,
+        x: V,
+        offsets: V,
+        indices: V | None,
+        weights: V | None,
+        fill: V | None,
+        out: V,
+        fold: Fold,
+        mode: ParsedMode,
+    ) -> None: ...
+
+
+def distinct_on_host(backend: DeviceBackend[V], view: V) -> HostArray:
+    """Fetch indices or offsets for an error message, less any broadcast repeats."""
+    return backend.to_host(view[without_repeats(view.strides)])

@@ -1,0 +1,81 @@
+"""Views of GPU memory, whichever library owns it."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+from gpuidx._rules.layout import byte_range, overlaps_itself
+from gpuidx._rules.types import WHOLE, DType, HostArray, Region, Shape
+
+WIDEST_WORD = 16
+
+
+@dataclass(eq=False)
+class Layout:
+    """All that a choice of kernels may depend on. Identity makes it a cheap key."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    skew: int | None  # the address modulo WIDEST_WORD, or None for an `Immediate`
+
+    @cached_property
+    def byte_range(self) -> tuple[int, int]:
+        return byte_range(self.shape, self.strides, self.dtype.itemsize)
+
+    @cached_property
+    def overlaps_itself(self) -> bool:
+        return overlaps_itself(self.shape, self.strides, self.dtype.itemsize)
+
+
+layout_of = lru_cache(maxsize=4096)(Layout)
+
+
+class DeviceArray:
+    __slots__ = ("address", "dtype", "layout", "owner", "shape", "strides")
+
+    low = high = 0
+
+    def __init__(self, address: int, shape: Shape, strides: Shape, dtype: DType, owner: Any):
+        self.address = address
+        self.shape = shape
+        self.strides = strides
+        self.dtype = dtype
+        self.owner = owner  # keeps the memory alive
+        self.layout = layout_of(shape, strides, dtype, address % WIDEST_WORD)
+
+    def __getitem__(self, region: Region, /) -> Self:
+        address, shape, strides = self.address, list(self.shape), list(self.strides)
+        for axis, part in enumerate(region):
+            if part is not WHOLE and part is not ...:
+                kept = range(shape[axis])[part]
+                shape[axis] = count = len(kept)
+                address += kept.start * strides[axis] if count else 0
+                # The step of a single element may be too large for 64 bits.
+                strides[axis] *= kept.step if count > 1 else 1
+        return type(self)(address, tuple(shape), tuple(strides), self.dtype, self.owner)
+
+    def reshape(self, shape: Shape, /) -> Self:
+        steps = (s for extent, s in zip(self.shape, self.strides, strict=True) if extent != 1)
+        strides = tuple([0 if extent == 1 else next(steps) for extent in shape])
+        return type(self)(self.address, shape, strides, self.dtype, self.owner)
+
+    def overlaps(self, other: "DeviceArray") -> bool:
+        """Compare byte ranges, which also tells two imports of one buffer."""
+        (begin, end), (their_begin, their_end) = self.layout.byte_range, other.layout.byte_range
+        distance = other.address - self.address
+        meet = begin < their_end + distance and their_begin + distance < end
+        return meet and begin < end and their_begin < their_end
+
+
+class Immediate(DeviceArray):
+    """A scalar that travels in a kernel's arguments, repeated to fill the widest word."""
+
+    __slots__ = ("high", "low")
+
+    def __init__(self, scalar: HostArray) -> None:
+        super().__init__(0, (), (), scalar.dtype, None)
+        self.layout = layout_of((), (), scalar.dtype, None)
+        pattern = scalar.tobytes() * WIDEST_WORD
+        self.low = int.from_bytes(pattern[:8], "little")
+        self.high = int.from_bytes(pattern[8:16], "little")

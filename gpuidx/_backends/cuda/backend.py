@@ -1,0 +1,162 @@
+"""Runs a call on a GPU: finds its plan, binds its addresses, and launches it."""
+
+import numpy as np
+
+from gpuidx._backends import OutOfRangeError
+from gpuidx._backends.cuda import choose, tuning
+from gpuidx._backends.cuda.arrays import WIDEST_WORD, DeviceArray, Immediate
+from gpuidx._backends.cuda.launch_plan import LaunchPlan
+from gpuidx._backends.cuda.runtime import Queue, hardware
+from gpuidx._rules.dtypes import Fold, Writing
+from gpuidx._rules.layout import broadcast_strides
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.types import DType, HostArray, Shape
+
+_BYTE = np.dtype(np.uint8)
+_ABSENT = Immediate(np.zeros((), _BYTE))  # also the zero of any dtype
+
+
+class CudaBackend:
+    """`DeviceBackend` says what each method does."""
+
+    __slots__ = ("_hardware", "_queue")
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._hardware = hardware(queue.device)
+
+    def close(self) -> None:
+        self._queue.close()
+
+    def forbid_capture(self, why: str) -> None:
+        if self._queue.is_capturing():
+            raise RuntimeError(why)
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        return self._queue.allocate(shape, dtype)
+
+    def from_host(self, array: HostArray) -> DeviceArray:
+        if not array.ndim and array.itemsize <= WIDEST_WORD:
+            return Immediate(array)
+        self.forbid_capture(
+            "a list has to be uploaded, which a CUDA graph capture forbids; pass a GPU array"
+        )
+        view = self.empty(array.shape, array.dtype)
+        self._queue.upload(view.address, array)
+        return view
+
+    def to_host(self, view: DeviceArray) -> HostArray:
+        compact = self.empty(view.shape, view.dtype)
+        self.copy(view, compact)
+        return self._queue.download(compact.address, view.shape, view.dtype)
+
+    def same(self, first: DeviceArray, second: DeviceArray) -> bool:
+        return first.address == second.address and _elements(first) == _elements(second)
+
+    may_overlap = staticmethod(DeviceArray.overlaps)
+
+    def overlaps_itself(self, view: DeviceArray) -> bool:
+        return view.layout.overlaps_itself
+
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        plan = choose.copy(self._hardware, tuning.current, source.layout, target.layout)
+        self._run(plan, target, source=source)
+
+    def gather(
+        self,
+        indexing: Indexing,
+        x: DeviceArray,
+        indices: DeviceArray,
+        fill: DeviceArray | None,
+        out: DeviceArray,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        plan = choose.gather(
+            self._hardware, tuning.current, indexing, x.layout, indices.layout, out.layout, mode,
+            fresh,
+        )  # fmt: skip
+        self._run(plan, out, x, fill or _ABSENT, indices)
+
+    def scatter(
+        self,
+        indexing: Indexing,
+        x: DeviceArray,
+        indices: DeviceArray,
+        updates: DeviceArray,
+        out: DeviceArray,
+        writing: Writing,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        plan = choose.scatter(
+            self._hardware, tuning.current, indexing, None if x is out else x.layout,
+            indices.layout, updates.layout, out.layout, writing, mode, fresh,
+        )  # fmt: skip
+        self._run(plan, out, x, updates, indices)
+
+    def group(
+        self,
+        indexing: Indexing,
+        indices: DeviceArray,
+        order: DeviceArray,
+        offsets: DeviceArray,
+        mode: ParsedMode,
+    ) -> None:
+        plan = choose.group(self._hardware, tuning.current, indexing, indices.layout, mode)
+        self._run(plan, order, indices=indices, offsets=offsets)
+
+    def segment_reduce(
+        self,
+        x: DeviceArray,
+        offsets: DeviceArray,
+        indices: DeviceArray | None,
+        weights: DeviceArray | None,
+        fill: DeviceArray | None,
+        out: DeviceArray,
+        fold: Fold,
+        mode: ParsedMode,
+    ) -> None:
+        plan = choose.segment_reduce(
+            self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
+            weights and weights.layout, out.layout, fold, mode,
+        )  # fmt: skip
+        self._run(plan, out, x, fill or _ABSENT, indices or _ABSENT, offsets, weights or _ABSENT)
+
+    def _run(
+        self,
+        plan: LaunchPlan,
+        out: DeviceArray,
+        x: DeviceArray = _ABSENT,
+        source: DeviceArray = _ABSENT,
+        indices: DeviceArray = _ABSENT,
+        offsets: DeviceArray = _ABSENT,
+        weights: DeviceArray = _ABSENT,
+    ) -> None:
+        queue = self._queue
+        scratch_sizes, numbers, flag, checked, launches = plan
+        bound: tuple[int, ...] = (
+            out.address, x.address, source.address, source.low, source.high, indices.address,
+            indices.low, offsets.address, weights.address,
+        )  # fmt: skip
+        # Whatever can fail comes before the first write: allocating, compiling and checking.
+        if scratch_sizes:
+            addresses, _held = zip(*map(queue.reserve, scratch_sizes), strict=True)
+            bound += addresses
+        bound += numbers
+        if len(launches) > 1:
+            for launch in launches:
+                queue.load(launch)
+        if flag is not None:
+            queue.clear(bound[flag.number], 4)
+            for launch in checked:
+                queue.launch(launch, bound)
+            if queue.download(bound[flag.number], (), _BYTE):
+                raise OutOfRangeError
+        for launch in launches:
+            queue.launch(launch, bound)
+
+
+def _elements(view: DeviceArray) -> tuple[Shape, Shape]:
+    return view.shape, broadcast_strides(view.shape, view.strides, len(view.shape))

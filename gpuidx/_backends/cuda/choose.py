@@ -1,0 +1,253 @@
+"""Which kernels run a call. The choice rests on layouts and the device, never on values.
+
+So a plan can be cached and captured, and every choice gives the same bits.
+"""
+
+from gpuidx._backends import index_maps
+from gpuidx._backends.cuda.arrays import WIDEST_WORD, Layout
+from gpuidx._backends.cuda.launch_plan import (
+    INDICES,
+    OFFSETS,
+    OUT,
+    SOURCE,
+    WEIGHTS,
+    Builder,
+    LaunchPlan,
+    Operand,
+    X,
+    operand,
+)
+from gpuidx._backends.cuda.launches import (
+    checks,
+    few,
+    moves,
+    overwrites,
+    runs,
+    segments,
+    sort,
+    tables,
+    tiles,
+)
+from gpuidx._backends.cuda.launches.maps import Move, ScatterMap, copy_map, gather_map, scatter_map
+from gpuidx._backends.cuda.replanning import planned
+from gpuidx._backends.cuda.structs import NO_INDICES, Indices
+from gpuidx._backends.cuda.tuning import Hardware, Tuning
+from gpuidx._rules.dtypes import Fold, Writing
+from gpuidx._rules.layout import broadcast_strides
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.types import Shape
+
+
+@planned
+def copy(hardware: Hardware, tuning: Tuning, source: Layout, target: Layout) -> LaunchPlan:
+    builder = Builder(hardware, tuning)
+    _copy(builder, operand(SOURCE, source), operand(OUT, target))
+    return builder.build()
+
+
+@planned
+def gather(
+    hardware: Hardware,
+    tuning: Tuning,
+    indexing: Indexing,
+    x: Layout,
+    indices: Layout,
+    out: Layout,
+    mode: ParsedMode,
+    fresh: bool,
+) -> LaunchPlan:
+    builder = Builder(hardware, tuning)
+    target = operand(OUT, out)
+    has_work = bool(target.size and target.item_size)
+    index, reader = _indices(
+        builder, indices, indexing.sizes, indexing.tupled, mode, fresh and has_work
+    )
+    if has_work:
+        move = gather_map(indexing, operand(X, x), index, reader, target)
+        (moves.gather_unaligned if _is_unaligned(tuning, move) else moves.gather)(builder, move)
+    return builder.build()
+
+
+@planned
+def scatter(
+    hardware: Hardware,
+    tuning: Tuning,
+    indexing: Indexing,
+    x: Layout | None,
+    indices: Layout,
+    updates: Layout,
+    out: Layout,
+    writing: Writing,
+    mode: ParsedMode,
+    fresh: bool,
+) -> LaunchPlan:
+    """`x` is None to work in place."""
+    builder = Builder(hardware, tuning)
+    target, initial = operand(OUT, out), operand(X, x) if x else None
+    has_work = bool(target.size and target.item_size) and 0 not in indexing.shape
+    index, reader = _indices(
+        builder, indices, indexing.sizes, indexing.tupled, mode, fresh and has_work
+    )
+    if has_work:
+        values = operand(SOURCE, updates)
+        if writing.fold:
+            values = _aligned(builder, values, writing.fold.part_size)
+        _scatter(builder, scatter_map(indexing, index, reader, values, target, writing), initial)
+    elif initial:
+        _copy(builder, initial, target)
+    return builder.build()
+
+
+@planned
+def group(
+    hardware: Hardware, tuning: Tuning, indexing: Indexing, indices: Layout, mode: ParsedMode
+) -> LaunchPlan:
+    builder = Builder(hardware, tuning)
+    index, reader = _indices(builder, indices, indexing.sizes, False, mode, 0 not in indexing.shape)
+    sort.group(builder, index, reader, indexing.x_shape[0])
+    return builder.build()
+
+
+@planned
+def segment_reduce(
+    hardware: Hardware,
+    tuning: Tuning,
+    x: Layout,
+    offsets: Layout,
+    indices: Layout | None,
+    weights: Layout | None,
+    out: Layout,
+    fold: Fold,
+    mode: ParsedMode,
+) -> LaunchPlan:
+    builder = Builder(hardware, tuning)
+    rows, cuts, target = operand(X, x), operand(OFFSETS, offsets), operand(OUT, out)
+    position_count = (indices or x).shape[0]
+    bounds = checks.offsets_of(_aligned(builder, cuts, cuts.item_size), position_count)
+    if mode.raises:
+        checks.check_offsets(builder, bounds)
+        builder.wait_for_flag()
+    index, reader = None, NO_INDICES
+    if indices:
+        index, reader = _indices(builder, indices, rows.shape[:1], False, mode, inline=False)
+    if target.size:
+        scales = operand(WEIGHTS, weights) if weights else None
+        scales = scales and _aligned(builder, scales, scales.item_size)
+        rows = _aligned(builder, rows, fold.part_size)
+        written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
+        segments.segment_reduce(builder, rows, bounds, index, reader, scales, written, fold)
+        if written is not target:
+            _copy(builder, written, target)
+    return builder.build()
+
+
+def _copy(builder: Builder, source: Operand, target: Operand) -> None:
+    if not (target.size and target.item_size):
+        return
+    move = copy_map(source, target)
+    sides = moves.transposed_sides(move)
+    if sides and min(side.extent for side in sides) >= builder.tuning.transpose_extent:
+        moves.transpose(builder, move)
+    elif _is_unaligned(builder.tuning, move):
+        moves.gather_unaligned(builder, move)
+    else:
+        moves.copy(builder, move)
+
+
+def _is_unaligned(tuning: Tuning, move: Move) -> bool:
+    """Whether long rows would move in small words, though `out` could take the widest."""
+    return (
+        move.word <= 4
+        and move.runs.length >= tuning.unaligned_row_bytes
+        and not move.source.is_immediate
+        and WIDEST_WORD % move.out.item_size == 0
+        and move.fills_aligned_out
+    )
+
+
+def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
+    tuning = builder.tuning
+    lines = tiles.lines_of(builder, job, x) if job.row_bytes < tuning.tiles_row_bytes else None
+    if lines and not (
+        lines.count >= tuning.tiles_many_lines or job.list_length <= tuning.tiles_short_list
+    ):
+        lines = None
+    if lines and lines.x:
+        tiles.scatter_tiles(builder, job, lines)
+        return
+    if x:
+        _copy(builder, x, job.out)
+    # Tiles read every place of a line, so their cost follows the updates only if those are dense.
+    is_dense = lines and lines.length <= tuning.tiles_places_per_update * job.list_length
+    if job.needs_no_winner:
+        overwrites.overwrite_all(builder, job)
+    elif lines and is_dense:
+        tiles.scatter_tiles(builder, job, lines)
+    elif _is_few(tuning, job):
+        few.scatter_few(builder, job)
+    elif _is_cheap_to_scan(tuning, job):
+        overwrites.overwrite_last(builder, job)
+    elif table := tables.table_of(builder, job):
+        tables.fold_tables(builder, job, table)
+    elif _is_narrow(tuning, job):
+        runs.fold_narrow(builder, job)
+    else:
+        runs.fold_rows(builder, job)
+
+
+def _is_few(tuning: Tuning, job: ScatterMap) -> bool:
+    return job.list_length <= tuning.few_always or (
+        job.writing.fold is not None
+        and job.list_length <= tuning.few_longest
+        and few.comparisons(tuning, job) <= tuning.few_comparisons
+    )
+
+
+def _is_cheap_to_scan(tuning: Tuning, job: ScatterMap) -> bool:
+    """Whether it overwrites, and each block can afford to look through the rest of the list."""
+    return (
+        job.writing.fold is None
+        and job.slot_count * job.list_length <= tuning.last_comparisons
+        and (job.list_length <= tuning.last_always or runs.mean_run(job) <= tuning.last_mean_run)
+    )
+
+
+def _is_narrow(tuning: Tuning, job: ScatterMap) -> bool:
+    row = job.row(job.item_word)
+    return job.has_dense_scalar_rows or (
+        job.writing.fold is not None
+        and len(row) <= 1
+        and index_maps.size(row) * job.item_word <= tuning.narrow_row_bytes
+        and runs.mean_run(job) >= tuning.narrow_mean_run
+    )
+
+
+def _indices(
+    builder: Builder, layout: Layout, sizes: Shape, tupled: bool, mode: ParsedMode, inline: bool
+) -> tuple[Operand, Indices]:
+    """Make indices readable. Under "raise" the work itself checks them `inline`, where it reads
+    them all and nobody will see its result; or else a kernel checks them before it starts.
+    """
+    index = operand(INDICES, layout)
+    index = _aligned(builder, index, index.item_size)
+    reader = checks.indices_of(index, sizes, tupled, mode)
+    if not mode.raises or not index.size:
+        return index, reader
+    if inline:
+        return index, reader._replace(flag=builder.flag())
+    checks.check_indices(builder, index, reader, tupled)
+    builder.wait_for_flag()
+    return index, reader
+
+
+def _aligned(builder: Builder, array: Operand, size: int) -> Operand:
+    """Give the array, or a copy of it if it starts or steps in the middle of a number."""
+    if not array.size or array.is_aligned(size):
+        return array
+    shape = tuple(n if s else 1 for n, s in zip(array.shape, array.strides, strict=True))
+    distinct = array._replace(shape=shape)
+    staged = builder.scratch_like(distinct)
+    _copy(builder, distinct, staged)
+    strides = broadcast_strides(shape, staged.strides, len(shape))
+    return staged._replace(shape=array.shape, strides=strides)

@@ -1,0 +1,194 @@
+"""A plan: the launches of one call, with holes for what changes from call to call."""
+
+import itertools
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from gpuidx._backends.cuda.arrays import Layout
+from gpuidx._backends.cuda.structs import THREADS, Slot, Source, Unused
+from gpuidx._backends.cuda.tracing import TapedInt
+from gpuidx._backends.cuda.tuning import Hardware, Tuning
+from gpuidx._rules.layout import alignment, contiguous_strides
+from gpuidx._rules.types import Shape
+
+# What a call binds, in this order. The addresses of its scratch follow.
+OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(Slot, range(9))
+FIRST_SCRATCH = WEIGHTS.number + 1
+
+MOST_BLOCKS = 2**31 - 1
+
+Field = int | Slot
+
+
+class Operand(NamedTuple):
+    """An array whose address is not known yet."""
+
+    address: Slot
+    shape: Shape
+    strides: Shape
+    item_size: int
+    kind: str
+    skew: int
+    is_immediate: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def source(self) -> Source:
+        if self.is_immediate:
+            return Source(0, SOURCE_LOW, SOURCE_HIGH)
+        return Source(self.address, 0, 0)
+
+    def is_aligned(self, size: int) -> bool:
+        strides = (s for s, extent in zip(self.strides, self.shape, strict=True) if extent > 1)
+        return alignment(size, self.skew, *strides) == size
+
+
+def operand(address: Slot, layout: Layout) -> Operand:
+    shape, strides, dtype, skew = layout.shape, layout.strides, layout.dtype, layout.skew
+    return Operand(address, shape, strides, dtype.itemsize, dtype.kind, skew or 0, skew is None)
+
+
+class Kernel(NamedTuple):
+    file: str  # in kernels/
+    name: str  # as C++ writes it, with template arguments
+
+
+class Launch:
+    """`blocks`, `shared_bytes` and the fields of the arguments may be slots."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        threads: int,
+        args: Any,
+        blocks: Field,
+        shared_bytes: Field,
+        fields: list[Field | Unused],
+    ) -> None:
+        self.kernel, self.block, self.args = kernel, (threads,), args
+        self.function: Any = None  # once it is loaded. A plan belongs to one device.
+        self._blocks, self._shared_bytes = blocks, shared_bytes
+        # Stretches of constants are packed now, which leaves a few fields for each call.
+        layout, picks, constants = "<", [], list[bytes]()
+        for is_slot, stretch in itertools.groupby(fields, lambda field: type(field) is Slot):
+            if is_slot:
+                numbers = [slot.number for slot in stretch]  # type: ignore[union-attr]
+                layout += f"{len(numbers)}Q"
+                picks += numbers
+            else:
+                constants.insert(0, b"".join(map(_packed, stretch)))
+                layout += f"{len(constants[0])}s"
+                picks.append(-len(constants))
+        self._pack = struct.Struct(layout).pack
+        self._pick: Callable[[tuple[Any, ...]], Any] = operator.itemgetter(*picks)
+        self._constants = tuple(constants)
+
+    def bind(self, bound: tuple[int, ...]) -> tuple[int, int, bytes]:
+        """Give the blocks, the bytes of shared memory and the arguments of one call."""
+        blocks, shared_bytes = self._blocks, self._shared_bytes
+        return (
+            blocks if isinstance(blocks, int) else bound[blocks.number],
+            shared_bytes if isinstance(shared_bytes, int) else bound[shared_bytes.number],
+            self._pack(*self._pick(bound + self._constants)),
+        )
+
+
+def _packed(field: Any) -> bytes:
+    if isinstance(field, Unused):
+        return bytes(8 * field.fields)
+    return (field % 2**64).to_bytes(8, "little")
+
+
+def _fields(args: tuple[Any, ...]) -> Iterator[Any]:
+    for field in args:
+        if isinstance(field, tuple) and not isinstance(field, Slot | Unused):
+            yield from _fields(field)
+        else:
+            yield field
+
+
+class LaunchPlan(NamedTuple):
+    scratch_sizes: tuple[int, ...]
+    numbers: tuple[int, ...]  # bound after the scratch, for launches that serve many sizes
+    flag: Slot | None  # raised by `checked` launches on a bad index or offset
+    checked: tuple[Launch, ...]  # the host waits for these
+    launches: tuple[Launch, ...]  # and starts these only if the flag is clear
+
+
+class Builder:
+    """Collects a plan for one device."""
+
+    def __init__(self, hardware: Hardware, tuning: Tuning) -> None:
+        self.hardware, self.tuning = hardware, tuning
+        self.enough_blocks = hardware.multiprocessors * tuning.blocks_per_multiprocessor
+        self._scratch_sizes: list[int] = []
+        self._launches: list[tuple[Kernel, int, int, int, Any]] = []
+        self._flag: Slot | None = None
+        self._checked_count: int | None = None
+
+    def scratch(self, size: int) -> Slot:
+        self._scratch_sizes.append(size)
+        return Slot(FIRST_SCRATCH + len(self._scratch_sizes) - 1)
+
+    def scratch_like(self, array: Operand) -> Operand:
+        strides = contiguous_strides(array.shape, array.item_size)
+        address = self.scratch(array.size * array.item_size)
+        return array._replace(address=address, strides=strides, skew=0)
+
+    def flag(self) -> Slot:
+        if self._flag is None:
+            self._flag = self.scratch(4)
+        return self._flag
+
+    def wait_for_flag(self) -> None:
+        """Hold later launches back until the host has seen the flag. By default it waits last."""
+        self._checked_count = len(self._launches)
+
+    def launch(
+        self,
+        name: str,
+        parameters: tuple[object, ...],
+        blocks: int,
+        args: tuple[Any, ...],
+        shared_bytes: int = 0,
+        threads: int = THREADS,
+        file: str | None = None,
+    ) -> None:
+        if blocks > MOST_BLOCKS:
+            # CuPy would cut the count to 32 bits, and skip work without a word.
+            raise ValueError(
+                f"the call needs {blocks} blocks of threads; CUDA's limit is 2**31 - 1"
+            )
+        template = f"<{', '.join(map(str, parameters))}>" if parameters else ""
+        kernel = Kernel(f"{file or name}.cu", name + template)
+        self._launches.append((kernel, blocks, threads, shared_bytes, args))
+
+    def build(self) -> LaunchPlan:
+        first_number = FIRST_SCRATCH + len(self._scratch_sizes)
+        slots: dict[str, Slot] = {}
+        numbers: list[int] = []
+
+        def held(field: Any) -> Any:
+            """A traced number is bound at each call, as an address is."""
+            if not isinstance(field, TapedInt):
+                return field
+            if field.name not in slots:
+                slots[field.name] = Slot(first_number + len(numbers))
+                numbers.append(field % 2**64)
+            return slots[field.name]
+
+        launches = tuple(
+            Launch(kernel, threads, args, held(blocks), held(shared), [*map(held, _fields(args))])
+            for kernel, blocks, threads, shared, args in self._launches
+        )
+        cut = 0 if self._flag is None else self._checked_count
+        later = () if cut is None else launches[cut:]
+        return LaunchPlan(
+            tuple(self._scratch_sizes), tuple(numbers), self._flag, launches[:cut], later
+        )

@@ -1,0 +1,75 @@
+"""How kernels read indices and offsets, and the kernels that only check them."""
+
+from typing import NamedTuple
+
+from gpuidx._backends import index_maps
+from gpuidx._backends.cuda.launch_plan import INDEX, Builder, Operand
+from gpuidx._backends.cuda.launches.names import ceil_div
+from gpuidx._backends.cuda.structs import (
+    MAX_COMPONENTS,
+    THREADS,
+    Component,
+    Indices,
+    Integers,
+    Nest,
+    Offsets,
+    Pointer,
+    Unused,
+    nest,
+)
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.types import Shape
+
+LOADS = 4
+
+
+class CheckIndicesArgs(NamedTuple):
+    count: int  # type: ignore[assignment]
+    indices: Indices
+    positions: Nest
+
+
+class CheckOffsetsArgs(NamedTuple):
+    flag: Pointer
+    offsets: Offsets
+
+
+def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: ParsedMode) -> Indices:
+    if mode.stray not in ("raise", "ignore"):
+        raise NotImplementedError(f"the kernels have no mode={mode.name!r}")
+    components = tuple(Component(size, 0) for size in sizes)
+    return Indices(
+        _integers(index),
+        flag=0,
+        wraps=mode.counts_from_end and index.kind == "i",
+        component_count=len(components),
+        component_step=index.strides[-1] if tupled else 0,
+        components=components,
+        unused=Unused(2 * (MAX_COMPONENTS - len(components))),
+    )
+
+
+def offsets_of(offsets: Operand, position_count: int) -> Offsets:
+    return Offsets(_integers(offsets), offsets.strides[0], offsets.shape[0] - 1, position_count)
+
+
+def check_indices(builder: Builder, index: Operand, reader: Indices, tupled: bool) -> None:
+    axes = index_maps.axes_of(index.shape, index.strides)[: len(index.shape) - tupled]
+    distinct = index_maps.merged(
+        index_maps.densest_last((axis for axis in axes if axis.strides[0]), 0)
+    )
+    count = index_maps.size(distinct)
+    args = CheckIndicesArgs(count, reader._replace(flag=builder.flag()), nest(distinct, 1))
+    builder.launch("check_indices", (LOADS,), ceil_div(count, THREADS * LOADS), args)
+
+
+def check_offsets(builder: Builder, offsets: Offsets) -> None:
+    blocks = ceil_div(offsets.segment_count + 1, THREADS)
+    builder.launch("check_offsets", (), blocks, CheckOffsetsArgs(builder.flag(), offsets))
+
+
+def _integers(array: Operand) -> Integers:
+    sign_bit = 1 << (8 * array.item_size - 1) if array.kind == "i" else 0
+    if array.is_immediate:
+        return Integers(0, INDEX, array.item_size, sign_bit)
+    return Integers(array.address, 0, array.item_size, sign_bit)

@@ -1,0 +1,149 @@
+"""segment_reduce: gathering, weighing and folding in one kernel."""
+
+from typing import NamedTuple
+
+from gpuidx._backends import index_maps
+from gpuidx._backends.cuda.arrays import WIDEST_WORD
+from gpuidx._backends.cuda.launch_plan import Builder, Operand
+from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
+from gpuidx._backends.cuda.launches.moves import FILL
+from gpuidx._backends.cuda.launches.names import (
+    ceil_div,
+    fold_name,
+    fold_word,
+    format_name,
+    word_name,
+)
+from gpuidx._backends.cuda.structs import (
+    THREADS,
+    Divisor,
+    Indices,
+    Nest,
+    Offsets,
+    Pieces,
+    Pointer,
+    Source,
+    Strips,
+    divisor,
+    nest,
+)
+from gpuidx._rules.dtypes import Fold
+
+
+class SegmentReduceArgs(NamedTuple):
+    x: Pointer
+    weights: Pointer
+    out: Pointer
+    fill: Source
+    offsets: Offsets
+    indices: Indices
+    x_step: int
+    index_step: int
+    weight_step: int
+    out_step: int
+    row_words: int
+    block_segments: int
+    strip_count: Divisor
+    strip_words: Divisor
+    row: Nest
+    longest: Divisor
+    long_blocks: int
+    block_probes: int
+    strips: Strips
+    pieces: Pieces
+    folds_pieces: int
+    items: Nest
+
+
+class Sharing(NamedTuple):
+    """Which blocks fold the long segments."""
+
+    longest: int  # of the others
+    strips: Strips
+    groups: int  # of one block for each strip
+    block_probes: int  # 0 where each segment has a group
+
+
+def segment_reduce(
+    builder: Builder,
+    x: Operand,
+    offsets: Offsets,
+    index: Operand | None,
+    reader: Indices,
+    weights: Operand | None,
+    out: Operand,
+    fold: Fold,
+) -> None:
+    rank = len(x.shape)
+    weight_strides = (*(weights.strides if weights else ()), *(0,) * rank)[:rank]
+    axes = index_maps.axes_of(x.shape, x.strides, weight_strides, out.strides)[1:]
+    runs = index_maps.runs(index_maps.densest_last(axes, 2), x.item_size, (1, 0, 1))
+    x_step, out_step = (array.strides[0] if array.shape[0] > 1 else 0 for array in (x, out))
+    word = fold_word(fold, runs.widest_word(WIDEST_WORD, x.skew, out.skew, x_step, out_step))
+    row = runs.in_words(word)
+    strip_count = ceil_div(index_maps.size(row), builder.tuning.segment_strip_words)
+    strip_words = ceil_div(index_maps.size(row), strip_count)
+    items = runs.in_words(fold.part_size)
+    sharing = _sharing(builder, offsets, fold, index_maps.size(items), index_maps.size(row))
+    pieces, piece_blocks = pieces_of(builder, fold, sharing.strips, offsets.position_count)
+    args = SegmentReduceArgs(
+        x=x.address,
+        weights=weights.address if weights else 0,
+        out=out.address,
+        fill=FILL,
+        offsets=offsets,
+        indices=reader.stepping(x_step),
+        x_step=0 if index else x_step,
+        index_step=index.strides[0] if index else 0,
+        weight_step=weight_strides[0],
+        out_step=out_step,
+        row_words=index_maps.size(row),
+        block_segments=THREADS // strip_words,
+        strip_count=divisor(strip_count),
+        strip_words=divisor(strip_words),
+        row=nest(row, 3),
+        longest=divisor(sharing.longest),
+        long_blocks=sharing.groups * sharing.strips.count.value,
+        block_probes=sharing.block_probes,
+        strips=sharing.strips,
+        pieces=pieces,
+        folds_pieces=False,
+        items=nest(items, 3),
+    )
+    weight_format = "Unweighted"
+    if weights:
+        weight_format = format_name(fold) if weights.item_size == x.item_size else "Float32"
+    parameters = fold_name(fold, word), word_name(word), weight_format
+    if piece_blocks:
+        ahead = args._replace(folds_pieces=True, long_blocks=piece_blocks)
+        builder.launch("segment_reduce", parameters, piece_blocks, ahead)
+    blocks = args.long_blocks
+    if sharing.block_probes:
+        blocks += ceil_div(offsets.segment_count, args.block_segments) * strip_count
+    builder.launch("segment_reduce", parameters, blocks, args)
+
+
+def _sharing(
+    builder: Builder, offsets: Offsets, fold: Fold, row_items: int, row_words: int
+) -> Sharing:
+    tuning, multiprocessors = builder.tuning, builder.hardware.multiprocessors
+    segments, positions = offsets.segment_count, offsets.position_count
+    strips = strips_of(fold, row_items, tuning.long_strip_bytes)
+    mean_length = positions // segments
+    if mean_length > tuning.longest_segment and segments * row_words < THREADS * multiprocessors:
+        # Wider strips suit memory better, as long as they leave enough blocks.
+        enough = tuning.pooling_blocks_per_multiprocessor * multiprocessors
+        wider = (strips_of(fold, row_items, tuning.long_strip_bytes * n) for n in (4, 2))
+        strips = next((each for each in wider if segments * each.count.value >= enough), strips)
+        return Sharing(1, strips, segments, block_probes=0)
+    # A segment may take a part of the call's time before it is worth blocks to itself.
+    affordable = positions * row_items * fold.part_size // tuning.segment_bytes_per_step
+    longest = max(tuning.longest_segment, 4 * mean_length, affordable)
+    if positions <= longest:
+        return Sharing(longest, strips, groups=0, block_probes=1)
+    probes = ceil_div(positions, longest)
+    groups = ceil_div(
+        tuning.searching_blocks_per_multiprocessor * multiprocessors, strips.count.value
+    )
+    block_probes = min(ceil_div(probes, groups), THREADS)
+    return Sharing(longest, strips, ceil_div(probes, block_probes), block_probes)

@@ -1,0 +1,183 @@
+"""The stable radix sort of slots by the place that each names, and `group` on top of it."""
+
+from typing import NamedTuple
+
+from gpuidx._backends import index_maps
+from gpuidx._backends.cuda.launch_plan import OFFSETS, OUT, Builder, Operand
+from gpuidx._backends.cuda.launches.names import ceil_div, round_up, word_name
+from gpuidx._backends.cuda.structs import (
+    THREADS,
+    Digit,
+    Indices,
+    KeyMaker,
+    Pointer,
+    RadixPass,
+    SortedKeys,
+    nest,
+)
+from gpuidx._backends.cuda.tuning import Tuning
+from gpuidx._backends.index_maps import Axes
+
+TILE_KEYS = 16 * THREADS
+SCAN_DIGITS = 8
+_KEYS_PER_SECTOR = 8
+_POSITION_BYTES = _COUNT_BYTES = 4
+
+
+class RadixBlockArgs(NamedTuple):
+    sorted_keys: Pointer
+    sorted_positions: Pointer
+    widens: int
+    key_count: int
+    lowest: Digit
+    highest: Digit
+    maker: KeyMaker
+
+
+class MakeKeysArgs(NamedTuple):
+    keys: Pointer
+    radix: RadixPass
+    maker: KeyMaker
+
+
+class RadixCountArgs(NamedTuple):
+    keys: Pointer
+    radix: RadixPass
+
+
+class RadixScanArgs(NamedTuple):
+    totals: Pointer
+    radix: RadixPass
+
+
+class RadixMoveArgs(NamedTuple):
+    keys: Pointer
+    payloads: Pointer
+    sorted_keys: Pointer
+    sorted_payloads: Pointer
+    widens: int
+    digit_starts: Pointer
+    totals: Pointer
+    radix: RadixPass
+
+
+class FindOffsetsArgs(NamedTuple):
+    keys: Pointer
+    key_count: int
+    group_count: int
+    offsets: Pointer
+
+
+class Sorting(NamedTuple):
+    slots: Axes  # with the strides of the keys and of the indices
+    reader: Indices  # steps through keys
+    key_count: int  # that places have. It is itself the key of ignored slots.
+    lowest_bit: int = 0  # those below are in order already
+    carried: Operand | None = None  # flat values to sort with the keys, in place of positions
+    carried_size: int = _POSITION_BYTES
+    is_group: bool = False  # whether the positions are the call's result
+
+    def digits(self, tuning: Tuning) -> list[Digit]:
+        """The highest digit has one value more than its bits allow, if the ignored key needs it."""
+        bits = max(1, ((self.key_count >> self.lowest_bit) - 1).bit_length())
+        pass_count = ceil_div(bits, tuning.digit_bits)
+        width = ceil_div(bits, pass_count)
+        *lower, top = (self.lowest_bit + number * width for number in range(pass_count))
+        highest = self.key_count >> top
+        top_digit = Digit(top, (highest | 1).bit_length(), highest + 1)
+        return [*(Digit(shift, width, 1 << width) for shift in lower), top_digit]
+
+    def is_wide(self, tuning: Tuning) -> bool:
+        return self.key_count >= tuning.narrow_offset_limit
+
+    def fits_a_block(self, tuning: Tuning) -> bool:
+        return index_maps.size(self.slots) <= tuning.block_sort_keys and not self.is_wide(tuning)
+
+    @property
+    def maker(self) -> KeyMaker:
+        return KeyMaker(self.key_count, self.reader, nest(self.slots, 2))
+
+
+def sort(builder: Builder, job: Sorting) -> tuple[SortedKeys, Pointer]:
+    """Give the sorted keys, and the payloads that went with them. One block carries nothing."""
+    method = _sort_in_a_block if job.fits_a_block(builder.tuning) else _sort_in_passes
+    keys, payloads = method(builder, job)
+    wide = job.is_wide(builder.tuning)
+    return SortedKeys(keys, wide, index_maps.size(job.slots), job.key_count), payloads
+
+
+def group(builder: Builder, index: Operand, reader: Indices, size: int) -> None:
+    keys, tuning = SortedKeys(0, False, 0, size), builder.tuning
+    if index.size:
+        slots = index_maps.merged(
+            index_maps.axes_of(index.shape, (0,) * len(index.shape), index.strides)
+        )
+        job = Sorting(slots, reader.stepping(1), size, is_group=True)
+        keys, _ = sort(builder, job)
+        if not job.fits_a_block(tuning) and len(job.digits(tuning)) == 1:
+            return  # where the digits start is where the groups do
+    args = FindOffsetsArgs(keys.data, index.size, size, OFFSETS)
+    key_type = "u64" if keys.wide else "u32"
+    builder.launch("find_offsets", (key_type,), ceil_div(size + 1, THREADS), args)
+
+
+def _sort_in_a_block(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
+    count, digits = index_maps.size(job.slots), job.digits(builder.tuning)
+    keys = builder.scratch(count * 4)
+    positions = OUT if job.is_group else builder.scratch(count * _POSITION_BYTES)
+    args = RadixBlockArgs(keys, positions, job.is_group, count, digits[0], digits[-1], job.maker)
+    builder.launch("radix_block", (), 1, args)
+    return keys, positions
+
+
+def _sort_in_passes(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
+    tuning = builder.tuning
+    count, digits = index_maps.size(job.slots), job.digits(tuning)
+    key_size = 8 if job.is_wide(tuning) else 4
+    key_type, payload_type = word_name(key_size), word_name(job.carried_size)
+    # With few chunks, each block can sum their counts for itself, which saves a launch a pass.
+    scans = count > tuning.unscanned_chunks * TILE_KEYS
+    chunk_keys = _chunk_keys(tuning, count, digits[0], scans)
+    chunks = ceil_div(count, chunk_keys)
+
+    keys, sorted_keys = (builder.scratch(count * key_size) for _ in range(2))
+    buffer_count = min(2, len(digits) - job.is_group)
+    buffers = [builder.scratch(count * job.carried_size) for _ in range(buffer_count)]
+    count_bytes = (digits[0].count + 1) * _COUNT_BYTES
+    counts = builder.scratch(chunks * count_bytes)
+    totals = builder.scratch(count_bytes) if scans else 0
+    payloads: Pointer = job.carried.address if job.carried else 0
+    for number, digit in enumerate(digits):
+        radix = RadixPass(count, chunk_keys, chunks, digit, counts)
+        if number:
+            builder.launch("radix_count", (key_type,), chunks, RadixCountArgs(keys, radix))
+        else:
+            making = MakeKeysArgs(keys, radix, job.maker)
+            builder.launch("make_keys", (key_type,), chunks, making, file="radix_count")
+        if scans:
+            blocks = ceil_div(digit.count, SCAN_DIGITS)
+            builder.launch("radix_scan", (SCAN_DIGITS,), blocks, RadixScanArgs(totals, radix))
+        is_result = job.is_group and number == len(digits) - 1
+        moving = RadixMoveArgs(
+            keys=keys,
+            payloads=payloads,
+            sorted_keys=sorted_keys,
+            sorted_payloads=OUT if is_result else buffers[number % 2],
+            widens=is_result,
+            digit_starts=OFFSETS if is_result and not number else 0,
+            totals=totals,
+            radix=radix,
+        )
+        builder.launch("radix_move", (key_type, payload_type), chunks, moving)
+        keys, sorted_keys, payloads = sorted_keys, keys, moving.sorted_payloads
+    return keys, payloads
+
+
+def _chunk_keys(tuning: Tuning, count: int, digit: Digit, scans: bool) -> int:
+    if scans:
+        # A digit's keys leave a tile together, and should fill a sector.
+        keys = max(ceil_div(count, tuning.most_chunks), _KEYS_PER_SECTOR * (digit.count - 1))
+    else:
+        keys = ceil_div(count, tuning.unscanned_chunks)
+    keys = max(keys, tuning.least_chunk_keys)
+    return round_up(keys, TILE_KEYS if keys > TILE_KEYS else THREADS)

@@ -1,0 +1,167 @@
+"""The structs in kernels/*.cuh that several kernels take, field for field.
+
+Every field is 8 bytes: a number, or a `Slot` that is filled in at each call.
+"""
+
+from typing import NamedTuple
+
+from gpuidx._backends.index_maps import Axes, Axis
+
+THREADS = 256
+WARP = 32
+MAX_AXES = 17
+MAX_COMPONENTS = 16
+
+
+class Slot(NamedTuple):
+    """A value that changes from call to call: an address or a scalar."""
+
+    number: int
+
+
+Pointer = Slot | int  # 0 is null
+
+
+class Unused(NamedTuple):
+    """The rest of an array, which a kernel never reads."""
+
+    fields: int
+
+
+class Divisor(NamedTuple):
+    value: int
+    fraction: int
+    shift: int
+
+
+def divisor(value: int) -> Divisor:
+    shift = (value - 1).bit_length()
+    return Divisor(value, (((1 << shift) - value) << 64) // value, shift)
+
+
+class NestAxis(NamedTuple):
+    extent: Divisor
+    strides: tuple[int, ...]
+
+
+class Nest(NamedTuple):
+    rank: int
+    axes: tuple[NestAxis, ...]
+    unused: Unused
+
+
+def nest(axes: Axes, operand_count: int) -> Nest:
+    single = Axis(1, (0,) * operand_count)
+    used = [NestAxis(divisor(extent), strides) for extent, strides in reversed(axes or [single])]
+    axis_fields = len(Divisor._fields) + operand_count
+    return Nest(len(used), tuple(used), Unused((MAX_AXES - len(used)) * axis_fields))
+
+
+class Source(NamedTuple):
+    data: Pointer
+    low: Slot | int
+    high: Slot | int
+
+
+class Integers(NamedTuple):
+    data: Pointer
+    scalar: Slot | int
+    item_size: int
+    sign_bit: int
+
+
+class Component(NamedTuple):
+    size: int
+    stride: int
+
+
+class Indices(NamedTuple):
+    integers: Integers
+    flag: Pointer
+    wraps: int
+    component_count: int
+    component_step: int
+    components: tuple[Component, ...]
+    unused: Unused
+
+    def stepping(self, *strides: int) -> "Indices":
+        """The same indices, with what one step of each component adds to a place."""
+        sizes = (component.size for component in self.components)
+        return self._replace(components=tuple(map(Component, sizes, strides)))
+
+
+NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, (), Unused(2 * MAX_COMPONENTS))
+
+
+class Offsets(NamedTuple):
+    integers: Integers
+    stride: int
+    segment_count: int
+    position_count: int
+
+
+class KeyMaker(NamedTuple):
+    ignored_key: int
+    indices: Indices
+    slots: Nest
+
+
+class Digit(NamedTuple):
+    shift: int
+    bits: int
+    count: int  # type: ignore[assignment]
+
+
+class RadixPass(NamedTuple):
+    key_count: int
+    chunk_keys: int
+    chunk_count: int
+    digit: Digit
+    counts: Pointer
+
+
+class SortedKeys(NamedTuple):
+    data: Pointer
+    wide: int
+    count: int  # type: ignore[assignment]
+    ignored: int
+
+
+class LongRuns(NamedTuple):
+    marks: Pointer
+    runs: Pointer
+    probe_count: int
+    longest: Divisor
+
+
+class SortedScatter(NamedTuple):
+    out: Pointer
+    updates: Source
+    include_self: int
+    keys: SortedKeys
+    payloads: Pointer
+    carried: int
+    span: int
+    long_runs: LongRuns
+    places: Nest
+    slots: Nest
+    row: Nest
+
+
+class Strips(NamedTuple):
+    row_items: int
+    count: Divisor  # type: ignore[assignment]
+    shift: int
+
+
+class Pieces(NamedTuple):
+    states: Pointer
+    counts: Pointer
+    shift: int
+
+
+class Tables(NamedTuple):
+    states: Pointer
+    counts: Pointer
+    table_count: int
+    cell_count: int

@@ -1,0 +1,110 @@
+"""Reading a call's arguments, by the same rules whether its arrays are real, traced or lazy."""
+
+import operator
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpuidx._libraries.dispatch import library_of
+from gpuidx._rules import scalars
+from gpuidx._rules.dtypes import require_integers, with_dtype
+from gpuidx._rules.shapes import Bounds
+from gpuidx._rules.types import DType, HostArray
+
+
+def is_array(value: Any) -> bool:
+    return library_of(value) is not None and not isinstance(value, np.generic)
+
+
+class Arguments(ABC):
+    """Arrays are read as operands: objects of the subclass's own, with a shape and a dtype."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def first(self, name: str, array: Any) -> Any:
+        """Read the operand that picks the library and the device. It comes before the others."""
+
+    @abstractmethod
+    def array(self, name: str, value: Any) -> Any:
+        """Read an array. Give None for a scalar or a list."""
+
+    @abstractmethod
+    def constant(self, name: str, array: HostArray) -> Any:
+        """Make an operand of what was a scalar or a list."""
+
+    def require_known(self, name: str, value: Any) -> None:
+        """Refuse, as an option, an array whose values are not at hand."""
+        library = library_of(value)
+        if library is not None and isinstance(library.device(name, value), int):
+            raise TypeError(f"{name} must be on the host, not in a GPU array")
+
+    def listed_integers(self, name: str, value: Any) -> HostArray:
+        return scalars.integers(name, value)
+
+    def integers(self, name: str, value: Any) -> Any:
+        operand = self.array(name, value)
+        if operand is None:
+            return self.constant(name, self.listed_integers(name, value))
+        if operand.dtype.kind not in "iu":
+            require_integers(name, operand.dtype)
+        return operand
+
+    def values(self, name: str, value: Any, dtype: DType) -> Any:
+        """Read an array of any dtype, or convert a scalar or a list to `dtype`."""
+        operand = self.array(name, value)
+        if operand is None:
+            return self.constant(name, scalars.values(name, value, dtype))
+        return operand
+
+    def updates(self, value: Any, dtype: DType) -> Any:
+        operand = self.values("updates", value, dtype)
+        return operand if operand.dtype is dtype else with_dtype("updates", operand, dtype)
+
+    def fill(self, value: Any, dtype: DType) -> HostArray | None:
+        """None stands for the dtype's zero."""
+        if type(value) is int and not value:
+            return None
+        if is_array(value):
+            raise TypeError("fill_value must be a Python or NumPy scalar, not an array")
+        return scalars.scalar("fill_value", value, dtype)
+
+    def integer(self, name: str, value: Any) -> int:
+        if type(value) is int:
+            return value
+        self.require_known(name, value)
+        return integer(name, value)
+
+    def extent(self, name: str, value: Any) -> int:
+        """Read an integer that a traced function may give as a named size."""
+        return self.integer(name, value)
+
+    def bounds(self, name: str, values: Any, are_extents: bool) -> Bounds:
+        """Read a sequence of integers, any of which may be None."""
+        if type(values) is list or type(values) is tuple:
+            for value in values:
+                if type(value) is not int and value is not None:
+                    break
+            else:
+                return tuple(values)
+        elif not isinstance(values, (list, tuple)):
+            self.require_known(name, values)
+            if not isinstance(values, range) and getattr(values, "ndim", None) != 1:
+                raise TypeError(
+                    f"{name} must be a list with an entry for each sliced axis, "
+                    f"not {type(values).__name__}"
+                )
+        read = self.extent if are_extents else self.integer
+        return tuple(v if v is None else read(f"each entry of {name}", v) for v in values)
+
+
+def integer(name: str, value: Any) -> int:
+    if name == "axis" and getattr(value, "shape", None) == (1,):
+        value = value[0]  # as models hold it
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an integer, not {type(value).__name__}")

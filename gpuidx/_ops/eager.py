@@ -1,0 +1,148 @@
+"""A call on arrays that have values: they are viewed on one back end, and it runs at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuidx._backends import DeviceBackend, OutOfRangeError, distinct_on_host
+from gpuidx._libraries import CPU, Library
+from gpuidx._libraries.deferral import DeferredError
+from gpuidx._libraries.dispatch import library_of
+from gpuidx._libraries.numpy import NUMPY_RELATIVES
+from gpuidx._ops.call import CONTRACT_ERRORS, Call, name_error
+from gpuidx._ops.primitive import Checked, Primitive
+from gpuidx._rules import scalars
+from gpuidx._rules.dtypes import with_dtype
+from gpuidx._rules.shapes import MAX_RANK, check_rank
+from gpuidx._rules.types import DType, HostArray, Shape, View
+
+WAITS = (
+    "mode='raise' waits for the GPU, which a CUDA graph capture forbids; "
+    "use mode='drop' or mode='pad'"
+)
+
+
+def perform(function: str, check: Callable[..., Checked], out: Any, *arguments: Any) -> Any:
+    """Make a public function's call. It starts over on meeting a traced or a lazy operand."""
+    call: Call = EagerCall()
+    while True:
+        try:
+            primitive, operands = check(call, *arguments)
+            return call.apply(function, primitive, operands, out)
+        except DeferredError as deferred:
+            successor = deferred.call
+        except CONTRACT_ERRORS as error:
+            name_error(function, error)
+            raise
+        finally:
+            call.close()
+        call = successor
+
+
+class EagerCall(Call):
+    # A small call spends most of its time here, so the usual case makes few calls of its own.
+    __slots__ = ("_first", "_first_name", "_lists", "backend", "device", "library")
+
+    backend: DeviceBackend[Any]
+    library: Library
+
+    def __init__(self) -> None:
+        self._first: Any = None
+        self._lists: tuple[tuple[str, Any], ...] = ()
+
+    def close(self) -> None:
+        if self._first is not None:
+            self.backend.close()
+
+    def first(self, name: str, array: Any) -> View:
+        library = library_of(array)
+        if library is None:
+            raise TypeError(f"{name} must be an array, not {type(array).__name__}")
+        self.library = library
+        self.device = library.device(name, array)
+        self.backend = backend = library.open(self.device)
+        self._first = array
+        self._first_name = name
+        view = library.view(name, array, backend)
+        if len(view.shape) > MAX_RANK:
+            check_rank(name, view.shape)
+        return view
+
+    def array(self, name: str, value: Any) -> View | None:
+        library = self.library
+        if type(value) is not type(self._first) or library is NUMPY_RELATIVES:
+            if (other := library_of(value)) is None or isinstance(value, np.generic):
+                return None
+            library = other
+        device = library.device(name, value)
+        if device != self.device or (library is not self.library and device != CPU):
+            raise TypeError(
+                f"{name} is {library.describe(device)}, but {self._first_name} is "
+                f"{self.library.describe(self.device)}; gpuidx moves nothing between devices "
+                "or between the streams of two libraries"
+            )
+        view = library.view(name, value, self.backend)
+        if len(view.shape) > MAX_RANK:
+            check_rank(name, view.shape)
+        return view
+
+    def constant(self, name: str, array: HostArray) -> View:
+        return self.backend.from_host(array)
+
+    def listed_integers(self, name: str, value: Any) -> HostArray:
+        # Kept for an error message, since an int may be too large for the array.
+        self._lists += ((name, value),)
+        return scalars.integers(name, value)
+
+    def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Any:
+        backend, plan = self.backend, primitive.plan(*operands)
+        if primitive.mode.raises:
+            backend.forbid_capture(WAITS)
+        try:
+            if out is None:
+                results = primitive.run(backend, plan, None, True, *operands)
+                if len(results) == 1:
+                    return self.library.wrap(results[0], self._first)
+                return tuple(map(self.result, results))
+            x = operands[0]
+            ((shape, dtype),) = primitive.results(plan, x)
+            if out is self._first:
+                writer, target = self.library, self._writable(self.library, out, x, dtype, shape)
+            else:
+                writer, target = self.writable(out, dtype, shape)
+            if target is not x and shape == x.shape and backend.same(target, x):
+                target = x
+            primitive.run_into(backend, plan, target, *operands)
+        except OutOfRangeError:
+            raise primitive.error(plan, self._fetch, *operands) from None
+        writer.mark_written(out)
+        return out
+
+    def result(self, view: View) -> Any:
+        return self.library.wrap(view, self._first)
+
+    def writable(self, out: Any, dtype: DType, shape: Shape) -> tuple[Library, View]:
+        """View the caller's `out`, and give its library too."""
+        view, library = self.array("out", out), library_of(out)
+        if view is None or library is None:
+            raise TypeError(f"out must be an array, not {type(out).__name__}")
+        return library, self._writable(library, out, view, dtype, shape)
+
+    def _writable(self, library: Library, out: Any, view: View, dtype: DType, shape: Shape) -> View:
+        if library is NUMPY_RELATIVES and isinstance(out, np.generic):
+            raise TypeError(f"out must be an array, not {type(out).__name__}")
+        library.check_writable(out, view)
+        if view.shape != shape:
+            raise ValueError(f"out must have shape {shape}; its shape is {view.shape}")
+        if self.backend.overlaps_itself(view):
+            raise ValueError(
+                f"out has elements that overlap each other: its shape is {shape} and its strides "
+                f"are {view.strides} bytes"
+            )
+        return view if view.dtype is dtype else with_dtype("out", view, dtype)
+
+    def _fetch(self, name: str, view: View) -> HostArray:
+        if name in (lists := dict(self._lists)):
+            return scalars.exact_integers(name, lists[name])
+        return distinct_on_host(self.backend, view)

@@ -1,0 +1,119 @@
+"""A primitive is one operator with its options. Eager calls run it, compiled programs store it,
+and Dask plans from it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from gpuidx._backends import DeviceBackend
+from gpuidx._rules.modes import DROP, ParsedMode
+from gpuidx._rules.shapes import Part
+from gpuidx._rules.types import DType, HostArray, Shape
+
+AnyBackend = DeviceBackend[Any]
+# What an operator works out from shapes alone. Each has a type of its own.
+Plan = Any
+# Takes an operand's name and its view, and brings its integers to the host.
+Fetch = Callable[[str, Any], HostArray]
+# A primitive and its operands, among which None is one that was left out.
+Checked = tuple["Primitive", tuple[Any, ...]]
+
+
+class Primitive(ABC):
+    """A subclass is a dataclass of options. Its class method `checked` takes an `Arguments` and
+    the public function's own arguments, refuses what is wrong with them, and gives a `Checked`.
+    """
+
+    __slots__ = ()
+
+    mode: ParsedMode
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The public function that it stands for."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of that function that it stands for."""
+        return {}
+
+    @abstractmethod
+    def plan(self, *operands: Any) -> Plan:
+        """Check the operands' shapes, whose extents may be named sizes."""
+
+    @abstractmethod
+    def results(self, plan: Plan, x: Any) -> list[tuple[Shape, DType]]:
+        """`x` is the first operand."""
+
+    @abstractmethod
+    def run(
+        self, backend: AnyBackend, plan: Plan, out: Any, fresh: bool, *views: Any
+    ) -> tuple[Any, ...]:
+        """Give the results. `out` is None for new ones, and otherwise overlaps no operand.
+
+        `DeviceBackend` says what `fresh` means, and when this raises an `OutOfRangeError`.
+        """
+
+    def run_into(self, backend: AnyBackend, plan: Plan, out: Any, *views: Any) -> None:
+        """Write the result to a view that may overlap the operands.
+
+        If it does, the result takes the way round, being as a rule smaller than they are.
+        """
+        if out.dtype == views[0].dtype:
+            for view in views:
+                if view is not None and backend.may_overlap(view, out):
+                    break
+            else:
+                self.run(backend, plan, out, False, *views)
+                return
+        backend.copy(self.run(backend, plan, None, True, *views)[0], out)
+
+    def error(self, plan: Plan, fetch: Fetch, *views: Any) -> Exception:
+        """Say which index or offset made `run` fail."""
+        raise NotImplementedError(f"{self.name} reads no indices")
+
+
+class Write(Primitive):
+    """It gives `x` with some entries changed. Where `out` is `x` itself, it works in place."""
+
+    __slots__ = ()
+
+    def results(self, plan: Plan, x: Any) -> list[tuple[Shape, DType]]:
+        return [(x.shape, x.dtype)]
+
+
+class Viewing(Primitive):
+    """It gives a copy of a view of `x`. Within a program, the view itself may do."""
+
+    __slots__ = ()
+
+    mode = DROP  # it reads no indices
+
+    @abstractmethod
+    def view(self, plan: Part, x: Any) -> Any: ...
+
+    def results(self, plan: Part, x: Any) -> list[tuple[Shape, DType]]:
+        return [(plan.shape, x.dtype)]
+
+    def run(
+        self, backend: AnyBackend, plan: Part, out: Any, fresh: bool, *views: Any
+    ) -> tuple[Any]:
+        part = self.view(plan, views[0])
+        if out is None:
+            out = backend.empty(part.shape, part.dtype)
+        backend.copy(part, out)
+        return (out,)
+
+    def run_into(self, backend: AnyBackend, plan: Part, out: Any, *views: Any) -> None:
+        backend.copy(apart_from(backend, out, self.view(plan, views[0])), out)
+
+
+def apart_from(backend: AnyBackend, out: Any, view: Any) -> Any:
+    """Give `view`, or a copy of it if writing `out` might change it."""
+    if not backend.may_overlap(view, out):
+        return view
+    copy = backend.empty(view.shape, view.dtype)
+    backend.copy(view, copy)
+    return copy

@@ -1,0 +1,250 @@
+"""The scatters. Each writes the places that the gather of the same name reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy import ndarray
+
+from gpuidx._backends.cpu import shortcuts
+from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.eager import perform
+from gpuidx._ops.indexed import Indexed, read_axes
+from gpuidx._ops.primitive import AnyBackend, Checked, Write, apart_from
+from gpuidx._rules.dtypes import Writing, with_dtype, writing_of
+from gpuidx._rules.modes import parse_mode
+from gpuidx._rules.shapes import (
+    ALONG_AXIS,
+    ELEMENTS,
+    TUPLES,
+    Addressing,
+    Indexing,
+    check_broadcast,
+    check_index_count,
+)
+from gpuidx._rules.types import Array, Mode, Reduction
+
+
+@dataclass(eq=False, slots=True)
+class Scatter(Indexed, Write):
+    writing: Writing
+
+    @classmethod
+    def checked(
+        cls,
+        arguments: Arguments,
+        x: Any,
+        indices: Any,
+        updates: Any,
+        addressing: Addressing,
+        axes: Any,
+        reduction: Any,
+        include_self: Any,
+        mode: Any,
+    ) -> Checked:
+        x, indices = arguments.first("x", x), arguments.integers("indices", indices)
+        axes = read_axes(arguments, addressing, axes)
+        primitive = cls(
+            addressing, axes, parse_mode(mode), writing_of(x.dtype, reduction, include_self)
+        )
+        return primitive, (x, indices, arguments.updates(updates, x.dtype))
+
+    @property
+    def name(self) -> str:
+        return str(self.addressing.writer)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        fold, include_self = self.writing
+        folding = {"reduction": fold.reduction, "include_self": include_self} if fold else {}
+        return {**self.axis_options, "mode": self.mode, **folding}
+
+    def plan(self, *operands: Any) -> Indexing:
+        x, indices, updates = operands
+        indexing = self.addressing.rule(x.shape, indices.shape, *self.axes)
+        check_index_count(indexing, indices.shape)
+        if updates.shape != indexing.shape:
+            check_broadcast(updates.shape, indexing.shape)
+        return indexing
+
+    def run(
+        self, backend: AnyBackend, plan: Indexing, out: Any, fresh: bool, *views: Any
+    ) -> tuple[Any]:
+        x, indices, updates = views
+        if out is None:
+            out = backend.empty(x.shape, x.dtype)
+        elif out is x and type(x) is ndarray and self._shortcut(x, indices, updates):
+            return (x,)
+        if updates.dtype is not x.dtype:
+            updates = with_dtype("updates", updates, x.dtype)
+        backend.scatter(plan, x, indices, updates, out, self.writing, self.mode, fresh)
+        return (out,)
+
+    def run_into(self, backend: AnyBackend, plan: Indexing, out: Any, *views: Any) -> None:
+        x, indices, updates = views
+        if out is not x:
+            x = apart_from(backend, out, x)
+        indices, updates = apart_from(backend, out, indices), apart_from(backend, out, updates)
+        self.run(backend, plan, out, False, x, indices, updates)
+
+    def _shortcut(self, x: Any, indices: Any, updates: Any) -> bool:
+        if self.addressing is not ALONG_AXIS or self.writing.fold:
+            return False
+        return shortcuts.overwrite(x, indices, updates, self.axes[0], self.axes[1], self.mode.name)
+
+
+def scatter(
+    x: Array,
+    indices: Any,
+    updates: Any,
+    /,
+    *,
+    axis: int = 0,
+    batch_dims: int = 0,
+    reduction: Reduction | None = None,
+    include_self: bool = True,
+    mode: Mode = "raise",
+    out: Any = None,
+) -> Array:
+    """Write or fold whole slices into a copy of `x`, along an axis.
+
+    Updates are applied in row-major order, so duplicates give the same bits on every device.
+
+    Parameters
+    ----------
+    x : array
+        Picks the device, and the array type and dtype of the result.
+    indices : integer array, int or nested lists
+        Of any rank.
+    updates : array, scalar or nested lists
+        Broadcasts to the shape that `gather` would return. An array has the dtype of `x`.
+    axis, batch_dims : int
+        As in `gather`.
+    reduction : {None, "add", "mul", "min", "max", "mean"}
+        With None the last update of a place wins. The others fold from left to right.
+    include_self : bool
+        Whether a fold starts from the value in `x`. **A mean counts that value too**, so pass
+        False for the mean of the updates alone. Places that no update reaches keep their value.
+    mode : {"raise", "drop", "pad"}
+        ``"raise"`` gives an `IndexError` for an index outside ``[-n, n)``, and waits for the GPU.
+        ``"drop"`` ignores such an index. ``"pad"`` ignores negative indices too.
+        **Only "pad" reads -1 as padding**; the others write to the last entry.
+    out : array, optional
+        Receives the result. With ``out=x`` the cost follows the updates, not the size of `x`.
+
+    Returns
+    -------
+    array
+        Of the shape of `x`.
+
+    Examples
+    --------
+    >>> gpuidx.scatter(np.zeros(3, int), [2, 0, 2], np.array([1, 2, 3]))
+    array([2, 0, 3])
+    >>> gpuidx.scatter(np.zeros(3, int), [2, 0, 2], np.array([1, 2, 3]), reduction="add")
+    array([2, 0, 4])
+    """
+    is_plain = out is x and type(x) is ndarray and reduction is None and include_self is True
+    if is_plain and shortcuts.overwrite(x, indices, updates, axis, batch_dims, mode):
+        return x
+    return perform(
+        "scatter",
+        Scatter.checked,
+        out,
+        x,
+        indices,
+        updates,
+        ALONG_AXIS,
+        (axis, batch_dims),
+        reduction,
+        include_self,
+        mode,
+    )
+
+
+def scatter_elements(
+    x: Array,
+    indices: Any,
+    updates: Any,
+    /,
+    *,
+    axis: int = 0,
+    reduction: Reduction | None = None,
+    include_self: bool = True,
+    mode: Mode = "raise",
+    out: Any = None,
+) -> Array:
+    """Write or fold one element for each index: ``result[indices[i, j], j]`` on axis 0.
+
+    Parameters
+    ----------
+    x, axis, reduction, include_self, mode, out
+        As in `scatter`.
+    indices : integer array or nested lists
+        With as many axes as `x`. Off the axis it may be shorter than `x`, and then reaches only
+        that part. **An extent of 1 is not broadcast**: to write whole rows, use `scatter`.
+    updates : array, scalar or nested lists
+        Broadcasts to the shape of `indices`.
+
+    Examples
+    --------
+    >>> gpuidx.scatter_elements(np.zeros((2, 3), int), [[2], [0]], 1, axis=1)
+    array([[0, 0, 1],
+           [1, 0, 0]])
+    """
+    return perform(
+        "scatter_elements",
+        Scatter.checked,
+        out,
+        x,
+        indices,
+        updates,
+        ELEMENTS,
+        (axis,),
+        reduction,
+        include_self,
+        mode,
+    )
+
+
+def scatter_nd(
+    x: Array,
+    indices: Any,
+    updates: Any,
+    /,
+    *,
+    batch_dims: int = 0,
+    reduction: Reduction | None = None,
+    include_self: bool = True,
+    mode: Mode = "raise",
+    out: Any = None,
+) -> Array:
+    """Write or fold elements or slices into a copy of `x`, by tuples of coordinates.
+
+    Parameters
+    ----------
+    x, batch_dims, reduction, include_self, mode, out
+        As in `scatter`.
+    indices : integer array or nested lists
+        Its last axis holds the ``k`` components of each index.
+    updates : array, scalar or nested lists
+        Broadcasts to ``indices.shape[:-1] + x.shape[batch_dims + k:]``.
+
+    Examples
+    --------
+    >>> gpuidx.scatter_nd(np.array([[1, 2], [3, 4]]), (1, 0), 9, reduction="max")
+    array([[1, 2],
+           [9, 4]])
+    """
+    return perform(
+        "scatter_nd",
+        Scatter.checked,
+        out,
+        x,
+        indices,
+        updates,
+        TUPLES,
+        (batch_dims,),
+        reduction,
+        include_self,
+        mode,
+    )

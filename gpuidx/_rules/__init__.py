@@ -1,0 +1,1 @@
+"""The rules of the operators, and the wording of their errors: no device and no array library."""

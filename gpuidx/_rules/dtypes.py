@@ -1,0 +1,156 @@
+"""Which dtypes fold with which reductions, and dtypes that NumPy does not have."""
+
+import importlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from gpuidx._rules.options import choice, flag
+from gpuidx._rules.types import REDUCTIONS, DType, HostArray, Reduction
+
+Kind = Literal["bool", "int", "uint", "float", "bfloat"]
+
+
+class Fold(NamedTuple):
+    """A reduction over one kind of number. A complex item is two float parts."""
+
+    reduction: Reduction
+    kind: Kind
+    part_size: int
+
+
+class Writing(NamedTuple):
+    """How a scatter combines updates with what is there."""
+
+    fold: Fold | None  # None overwrites
+    include_self: bool
+
+
+_OVERWRITE = Writing(None, include_self=False)
+
+
+class StandIn(NamedTuple):
+    name: str
+    encode: Callable[[float], bytes] | None
+
+
+_STAND_INS: dict[DType, StandIn] = {}
+
+
+def stand_in(name: str, item_size: int, encode: Callable[[float], bytes] | None) -> DType:
+    """Make a dtype that carries the bits of another library's, such as torch's bfloat16.
+
+    `encode` rounds a number to it, and raises `OverflowError` for one that it cannot hold.
+    """
+    dtype = np.dtype([(f"gpuidx.{name}", f"u{item_size}")])
+    _STAND_INS[dtype] = StandIn(name, encode)
+    return dtype
+
+
+def standing_in(dtype: DType) -> StandIn | None:
+    return _STAND_INS.get(dtype)
+
+
+def dtype_of(description: Any) -> DType:
+    """As `np.dtype`, which knows bfloat16 and float8 by name only once ml_dtypes is imported."""
+    if isinstance(description, str) and description.startswith(("bfloat", "float8")):
+        importlib.import_module("ml_dtypes")
+    return np.dtype(description)
+
+
+def native(dtype: DType) -> DType:
+    # `isnative` does not look into the subarrays of a record.
+    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    """Name a dtype whatever its byte order or library."""
+    foreign = standing_in(dtype)
+    return foreign.name if foreign else str(native(dtype))
+
+
+def same_type(first: DType, second: DType) -> bool:
+    """Whether the two hold the same values, byte order and library apart."""
+    if first == second or native(first) == native(second):
+        return True
+    return bool(standing_in(first) or standing_in(second)) and name_of(first) == name_of(second)
+
+
+def require_integers(name: str, dtype: DType) -> None:
+    if dtype.kind not in "iu":
+        raise TypeError(f"{name} must have an integer dtype, not {name_of(dtype)}")
+
+
+def with_dtype(name: str, operand: Any, dtype: DType) -> Any:
+    if operand.dtype == dtype:
+        return operand
+    if not same_type(operand.dtype, dtype):
+        raise TypeError(
+            f"{name} must have the dtype of x, {name_of(dtype)}, not {name_of(operand.dtype)}; "
+            "arrays are never cast"
+        )
+    if isinstance(operand, np.ndarray) and (standing_in(dtype) or standing_in(operand.dtype)):
+        # Two libraries' names for the same bits.
+        return operand.view(dtype)
+    return operand
+
+
+def as_dtype(array: HostArray, dtype: DType) -> HostArray:
+    """Give the same values in another byte order, or under another library's name."""
+    if array.dtype == dtype:
+        return array
+    return array.view(dtype) if dtype.isnative else array.astype(dtype)
+
+
+_NUMBERS: dict[str, tuple[Kind, int, tuple[str, ...]]] = {
+    "bool": ("bool", 1, ("add", "mul", "min", "max")),
+    "bfloat16": ("bfloat", 2, REDUCTIONS),
+    **{f"int{8 * size}": ("int", size, REDUCTIONS) for size in (1, 2, 4, 8)},
+    **{f"uint{8 * size}": ("uint", size, REDUCTIONS) for size in (1, 2, 4, 8)},
+    **{f"float{8 * size}": ("float", size, REDUCTIONS) for size in (2, 4, 8)},
+    **{f"complex{16 * size}": ("float", size, ("add",)) for size in (4, 8)},
+}
+
+
+@lru_cache(maxsize=256)
+def fold_of(dtype: DType, reduction: str) -> Fold:
+    name = name_of(dtype)
+    if name not in _NUMBERS:
+        raise TypeError(
+            f"reduction={reduction!r} needs x to be bool, an integer, float16, bfloat16, float32, "
+            f"float64 or complex; its dtype is {name}"
+        )
+    kind, part_size, reductions = _NUMBERS[name]
+    if reduction not in reductions:
+        raise TypeError(
+            f"reduction={reduction!r} is not defined for x of dtype {name}, which takes "
+            + ", ".join(map(repr, reductions))
+        )
+    return Fold(cast(Reduction, reduction), kind, part_size)
+
+
+def writing_of(dtype: DType, reduction: Any, include_self: Any) -> Writing:
+    if type(include_self) is not bool:
+        include_self = flag("include_self", include_self)
+    if reduction is None:
+        return _OVERWRITE
+    return Writing(
+        fold_of(dtype, choice("reduction", reduction, REDUCTIONS, "None, ")), include_self
+    )
+
+
+@lru_cache(maxsize=256)
+def check_weight_dtype(x: DType, weights: DType, fold: Fold) -> None:
+    if fold.reduction != "add":
+        raise ValueError(f"weights need reduction='add', not {fold.reduction!r}")
+    if fold.kind not in ("float", "bfloat") or fold.part_size != x.itemsize:
+        raise TypeError(f"weights need x to be a real float; its dtype is {name_of(x)}")
+    allowed = [name_of(x), "float32"] if x.itemsize == 2 else [name_of(x)]
+    if name_of(weights) not in allowed:
+        raise TypeError(
+            f"weights must have dtype {' or '.join(allowed)} for x of dtype {name_of(x)}, "
+            f"not {name_of(weights)}"
+        )

@@ -1,0 +1,76 @@
+"""The messages for a bad index or offset. They are worked out on the host, after the fact."""
+
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from gpuidx._rules.modes import RAISE, ParsedMode
+from gpuidx._rules.shapes import Indexing, along_axis
+from gpuidx._rules.types import HostArray, Shape
+from gpuidx._rules.wording import show, valid_indices
+
+
+def strays(indices: HostArray, size: int, mode: ParsedMode) -> HostArray:
+    """Which indices name no entry of an axis."""
+    return (indices < (-size if mode.counts_from_end else 0)) | (indices >= size)
+
+
+def bad_index(indices: HostArray, indexing: Indexing, **where: Any) -> IndexError:
+    return first_bad_index(indices, indexing, **where) or IndexError(
+        "an index was out of range, but indices changed during the call"
+    )
+
+
+def first_bad_index(
+    indices: HostArray, indexing: Indexing, axis_of: str = "x", origin: Shape = ()
+) -> IndexError | None:
+    """Name the first index out of range.
+
+    `indices` may have lost its broadcast repeats, or be the part of them that begins at `origin`.
+    """
+    sizes = indexing.sizes
+    if indexing.tupled:
+        components = np.broadcast_to(indices, (*indices.shape[:-1], len(sizes)))
+    else:
+        components = indices[..., None]
+    bad = np.empty(components.shape, bool)
+    for c, size in enumerate(sizes):
+        bad[..., c] = strays(components[..., c], size, RAISE)
+    if not bad.any():
+        return None
+    *slot, c = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    position = [*slot, c] if indexing.tupled else slot
+    position = [sum(pair) for pair in zip_longest(position, origin, fillvalue=0)]
+    size = sizes[c]
+    place = f"axis {indexing.indexed[c]} of {axis_of} has size" if axis_of else "size is"
+    value = show(int(components[(*slot, c)]))
+    return IndexError(
+        f"indices{position or ''} is {value}, but {place} {size}: {valid_indices(size)}"
+    )
+
+
+def bad_segments(
+    x: Shape, offsets: HostArray, indices: HostArray | None, position_count: int
+) -> Exception:
+    error: Exception | None = _bad_offset(offsets, position_count)
+    if error is None and indices is not None:
+        return bad_index(indices, along_axis(x, (position_count,), 0, 0))
+    return error or ValueError("offsets changed during the call")
+
+
+def _bad_offset(offsets: HostArray, position_count: int) -> ValueError | None:
+    """Name the first offset that leaves the list or decreases, if there is one."""
+    outside = (offsets < 0) | (offsets > position_count)
+    bad = outside.copy()
+    bad[1:] |= offsets[1:] < offsets[:-1]
+    if not bad.any():
+        return None
+    i = int(bad.argmax())
+    found = f"offsets[{i}] is {show(int(offsets[i]))}"
+    if outside[i]:
+        return ValueError(
+            f"{found}, but there are {position_count} rows to fold: "
+            f"valid offsets are 0 to {position_count}"
+        )
+    return ValueError(f"offsets may not decrease, but {found} after {int(offsets[i - 1])}")
