@@ -21,6 +21,7 @@ _MOST = {
     "narrow_span": 2048,
     "digit_bits": 9,
     "block_sort_keys": 4096,
+    "rows_span": 1024,
 }
 
 

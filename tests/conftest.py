@@ -1,4 +1,7 @@
+import itertools
+import math
 import os
+import random
 from contextlib import nullcontext
 
 import pytest
@@ -17,9 +20,23 @@ settings.load_profile("seeded")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a sample of the tests")
+
+
+def sample_of(items):
+    """Of each test that is not slow, as many of its cases as the square root of their count."""
+    fast = (item for item in items if not item.get_closest_marker("slow"))
+    for _, group in itertools.groupby(fast, lambda item: item.function):
+        cases = list(group)
+        yield from random.Random(0).sample(cases, math.isqrt(len(cases)))
+
+
+def pytest_collection_modifyitems(config, items):
     if not has_gpu():
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    if config.getoption("quick"):
+        items[:] = list(sample_of(items))
 
 
 @pytest.fixture(params=["cpu", *GPUS])

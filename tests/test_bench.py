@@ -17,6 +17,7 @@ from gpuidx.conformance._calls import call
     [(cpu, "--small", 5, WORKLOADS), (gpu, "--emulate", 7, WORKLOADS + GPU_WORKLOADS)],
     ids=["cpu", "gpu"],
 )
+@pytest.mark.slow
 def test_every_workload_runs_beside_every_peer(module, flag, least, listed, tmp_path):
     assert module.main([flag, "--output", str(tmp_path)]) == 0
     (report,) = tmp_path.glob("*.json")
@@ -50,6 +51,7 @@ def test_a_wrong_or_varying_contender_is_reported():
     assert [score.seconds is None for score in scores.values()] == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_the_hosts_cost(capsys):
     host.main(calls=2)
     printed = capsys.readouterr().out
@@ -62,6 +64,7 @@ def test_scaling(capsys):
     assert capsys.readouterr().out.count("\n| ") == 2 + len(scaling.JOBS)
 
 
+@pytest.mark.slow
 def test_dask(capsys):
     assert dask.main(["--small"]) == 0
     printed = capsys.readouterr().out

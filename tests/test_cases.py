@@ -27,6 +27,7 @@ def test_case_that_only_the_host_can_hold(name):
 
 
 @pytest.mark.parametrize("path", CPU_PATHS)
+@pytest.mark.slow
 def test_every_case_on_each_cpu_path(path):
     with settings.override(**CPU_PATHS[path]):
         problems = {name: judge(case, Cpu()).problem for name, case in CASES.items()}
@@ -38,6 +39,7 @@ def test_every_case_has_a_digest_and_no_other():
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_the_stored_digests_are_the_references(part):
     for name, case in list(CASES.items())[part::4]:
         call = case.build()
@@ -53,6 +55,7 @@ def test_errors_have_the_same_text_on_a_gpu(gpu):
             assert len(texts) == 1, texts
 
 
+@pytest.mark.slow
 def test_the_cases_reach_every_kernel_variant_and_no_unlisted_one(emulated):
     reached = {kernel.name for kernel in kernels_of(CASES.values(), 0)}
     assert reached == {name for names in VARIANTS.values() for name in names}

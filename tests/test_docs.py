@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+import torch_geometric.utils
 
 import gpuidx.graph
 from tests.helpers import ROOT, assert_same_bits
@@ -82,24 +83,10 @@ def outcome(code, names):
     return names["x"] if result is None else result
 
 
-def torch_scatter_functions():
-    """torch's own equivalents, since torch_scatter has to be built from source."""
-
-    def scatter(u, i, dim, dim_size, reduce):
-        zeros = u.new_zeros(dim_size, u.shape[1])
-        return zeros.scatter_reduce(dim, i[:, None].expand_as(u), u, reduce, include_self=False)
-
-    return {
-        "scatter": scatter,
-        "scatter_max": lambda *args, **kwargs: [scatter(*args, **kwargs, reduce="amax")],
-        "segment_csr": lambda u, offsets: torch.segment_reduce(u, "sum", offsets=offsets),
-    }
-
-
 PEERS = {
     "NumPy and CuPy": (np.asarray, {"np": np}),
     "torch": (torch.from_numpy, {"F": torch.nn.functional}),
-    "torch_scatter": (torch.from_numpy, torch_scatter_functions()),
+    "PyG and torch_scatter": (torch.from_numpy, vars(torch_geometric.utils)),
     "JAX": (
         lambda array: jax.device_put(array, jax.devices("cpu")[0]),
         {"jax": jax, "lax": jax.lax},

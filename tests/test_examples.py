@@ -81,6 +81,7 @@ def test_counts_and_pools_equal_numpys_own():
     assert_same_bits(results["max of each sentence"], [rows.max(axis=0) for rows in sentences])
 
 
+@pytest.mark.slow
 def test_decoding_gives_the_tokens_that_transformers_generates():
     from transformers import AutoModelForCausalLM
 

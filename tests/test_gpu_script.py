@@ -62,6 +62,7 @@ def test_a_missing_package_is_named(emulated, package, step, is_needed):
         assert gpu_needs.main([step]) == (f"Missing: {package}" if is_needed else None)
 
 
+@pytest.mark.slow
 def test_the_sanitizers_sample_launches_every_kernel(emulated):
     names = sample.sample()
     kernels = kernels_of([CASES[name] for name in names], 0)

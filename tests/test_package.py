@@ -1,6 +1,9 @@
-"""What importing gpuidx brings, and its self-check command."""
+"""The package as a whole: its names, its pickles, its imports and its self-check command."""
 
+import ast
+import pickle
 import sys
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -8,7 +11,9 @@ import pytest
 
 import gpuidx
 from gpuidx import __main__ as self_check
-from tests.helpers import run_python
+from gpuidx.conformance import Finding
+from gpuidx.graph import Spec
+from tests.helpers import ROOT, assert_same_bits, run_python
 
 HEAVY = ("cupy", "torch", "jax", "numba", "dask", "onnx", "ml_dtypes")
 
@@ -20,6 +25,25 @@ def test_the_public_names():
     )
     modules = {path.stem for path in Path(gpuidx.__file__).parent.glob("[a-z]*")}
     assert modules == {"conformance", "graph", "onnx", "py"}
+
+
+def test_no_two_classes_have_one_name():
+    paths = [path for path in (ROOT / "gpuidx").rglob("*.py") if "cpu" not in path.parts]
+    nodes = (node for path in paths for node in ast.parse(path.read_text()).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_pickles_of_version_0_1_0_load_and_new_ones_name_public_modules():
+    stored = pickle.loads((ROOT / "tests/stored/records-0.1.0.pickle").read_bytes())
+    again = pickle.dumps(stored, protocol=0)
+    assert [line for line in again.splitlines() if b"gpuidx" in line and b"._" in line] == []
+    for groups, spec, finding in stored, pickle.loads(again):
+        assert (type(groups), type(finding)) == (gpuidx.Groups, Finding)
+        assert_same_bits(groups.order, [1, 0, 2])
+        assert_same_bits(groups.offsets, [0, 1, 1, 3])
+        assert spec == Spec(("n", 3), "float32")
+        assert finding == ("gather", "differs", "at [0]")
 
 
 def test_small_numpy_calls_import_no_other_library():
@@ -44,6 +68,7 @@ runpy.run_module("gpuidx", run_name="__main__")"""
     ("cupy", "cause"),
     [("None", "which is not installed"), ("Module(__version__='14.0.1')", "14.0.1 is too old")],
 )
+@pytest.mark.slow
 def test_for_a_tensor_the_extra_to_install_is_that_of_torchs_cuda(cupy, cause):
     code = f"""
 import sys, torch, gpuidx

@@ -111,6 +111,7 @@ def test_a_run_that_is_cut_short_leaves_a_report_of_the_cases_so_far(tmp_path, c
     assert "2 passed, 0 failed" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_kernels_are_compiled_ahead_of_the_cases_with_progress(emulated, capsys):
     with (
         mock.patch.object(_selection, "_SECONDS_BETWEEN_LINES", -1),
@@ -123,6 +124,7 @@ def test_kernels_are_compiled_ahead_of_the_cases_with_progress(emulated, capsys)
 
 
 @pytest.mark.skipif(has_gpu(), reason="there is a GPU")
+@pytest.mark.slow
 def test_the_cases_still_run_where_other_processes_cannot_reach_the_gpu(emulated, capsys):
     """The emulator is this process's alone, so real workers find no driver."""
     with (

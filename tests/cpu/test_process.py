@@ -72,6 +72,7 @@ atexit.register(lambda: print(large_call()))"""
     assert run_python(code, GPUIDX_NUM_THREADS="2") == f"{SUM} 2\n{SUM}\n"
 
 
+@pytest.mark.slow
 def test_compiled_loops_are_kept_on_disk():
     code = f"{LARGE_CALL}print(large_call())"
     run_python(code)
@@ -80,10 +81,11 @@ def test_compiled_loops_are_kept_on_disk():
     assert "saved" not in printed
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_keep_loops_works(tmp_path):
     # A file where each folder would go, since permissions do not stop root.
     shutil.copytree(ROOT / "gpuidx", tmp_path / "gpuidx", ignore=lambda *_: ["__pycache__"])
-    blocker = tmp_path / "gpuidx/_cpu/compiled/__pycache__"
+    blocker = tmp_path / "gpuidx/_backends/cpu/compiled/__pycache__"
     blocker.touch()
     code = f"{LARGE_CALL}print(large_call(), 'numba' in sys.modules, gpuidx.__file__)"
     printed = run_python(code, tmp_path, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))

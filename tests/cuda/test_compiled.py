@@ -51,6 +51,7 @@ def test_every_kernel_file_has_its_variants_listed():
 
 
 @pytest.mark.parametrize("batch", BATCHES)
+@pytest.mark.slow
 def test_every_variant_for_sm_90(batch):
     kernel, names = BATCHES[batch]
     compiled = compile_kernel(kernel, names)
@@ -66,6 +67,7 @@ def test_every_variant_for_sm_90(batch):
 
 
 @pytest.mark.parametrize("arch", [75, 80, 100, 120])
+@pytest.mark.slow
 def test_a_sample_for_other_architectures(arch):
     for kernel, names in VARIANTS.items():
         halves = [name for name in names if "Mean<Float16" in name or "Mean<BFloat16" in name]

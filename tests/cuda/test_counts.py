@@ -77,6 +77,7 @@ def test_every_workload_has_limits():
 
 
 @pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.slow
 def test_counts(name):
     launches, scratch, over_floor = LIMITS[name]
     counted = count(name)

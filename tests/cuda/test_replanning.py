@@ -57,6 +57,7 @@ def with_every_size_open(plan):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_every_way_through_the_planner_can_be_traced(emulated, part):
     for name, case in list(CASES.items())[part::4]:
         if not case.needs_host:

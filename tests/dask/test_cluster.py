@@ -39,6 +39,7 @@ def chunked():
     return da.from_array(X, (25, 4)), da.from_array(INDICES, 700), da.from_array(UPDATES, 1100)
 
 
+@pytest.mark.slow
 def test_the_same_bits_with_any_workers_and_a_bad_index_among_them(client):
     wanted, workers = pipeline(X, INDICES, UPDATES), list(client.nthreads())
     for count in 1, 3:
@@ -51,6 +52,7 @@ def test_the_same_bits_with_any_workers_and_a_bad_index_among_them(client):
         gpuidx.gather(x, indices).compute()
 
 
+@pytest.mark.slow
 def test_a_worker_is_lost_in_the_middle(client, tmp_path):
     def dies_once(chunk):
         try:

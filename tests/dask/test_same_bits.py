@@ -3,6 +3,7 @@
 import zlib
 
 import dask
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +22,7 @@ def is_supported(call):
     return not (is_segment or is_vast) and "out" not in call.kwargs and is_array(call.args[0])
 
 
+@pytest.mark.slow
 def test_a_fifth_of_the_conformance_cases():
     cases = [case for case in CASES.values() if not case.is_large]
     chosen = [case for case in cases if zlib.crc32(case.name.encode()) % 5 == 0]

@@ -30,6 +30,7 @@ def is_for_programs(case):
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["whole", "named"])
+@pytest.mark.slow
 def test_each_case_as_a_program(device, named):
     cases = [case for case in SMALL if is_for_programs(case)]
     if device.name != "cpu":
@@ -38,6 +39,7 @@ def test_each_case_as_a_program(device, named):
         assert differing(cases, device.perform) == {}
 
 
+@pytest.mark.slow
 def test_each_case_as_exported_source():
     cases = [case for case in SMALL if is_for_programs(case) and "out" not in case.build().kwargs]
     compiling = Compiling(exported, named=True)

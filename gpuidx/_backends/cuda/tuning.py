@@ -52,7 +52,8 @@ class Tuning:
     least_chunk_keys: int = 1024
 
     # Folding sorted runs
-    least_span: int = 8  # slots for a block
+    least_span: int = 8  # slots for a block at least,
+    rows_span: int = 512  # and for one of fold_rows at most
     rows_block_words: int = 2048  # words of updates that a block of fold_rows takes at least
     rows_longest_run: int = 256  # longer runs go to fold_long_runs,
     rows_bytes_per_step: int = 2**18  # unless the call moves this much for each of their slots

@@ -24,7 +24,6 @@ from gpuidx._backends.cuda.structs import (
 
 _RUN_BYTES = _ROW_OFFSET_BYTES = 8
 _MARKS_PER_LOAD = 16
-_MOST_ROWS_SPAN = 512  # what fold_rows is built for
 _MOST_ROWS_IN_A_RUN = 4096  # their offsets must fit shared memory
 
 
@@ -75,7 +74,7 @@ def fold_rows(builder: Builder, job: ScatterMap) -> None:
     # A span holds a run for each thread, as far as the blocks stay many.
     busy = min(THREADS * mean_run(job), job.slot_count * row_words // builder.enough_blocks)
     span = max(tuning.rows_block_words, busy) // strip_words
-    span = max(tuning.least_span, min(span, _MOST_ROWS_SPAN))
+    span = max(tuning.least_span, min(span, tuning.rows_span))
     # A run may take as long as the rest of the call before it is worth a block to itself.
     affordable = job.slot_count * row_words * job.word // tuning.rows_bytes_per_step
     longest_run = max(tuning.rows_longest_run, min(affordable, _MOST_ROWS_IN_A_RUN))
