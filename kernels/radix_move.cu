@@ -116,8 +116,9 @@ DEVICE void move_tile(const RadixMoveArgs& args, Stage<Key, Payload>& stage, u32
   }
 }
 
+// With registers for three resident blocks, NVRTC 13.0 spills.
 template <class Key, class Payload>
-__global__ void __launch_bounds__(kThreads, sizeof(Key) < 8 && sizeof(Payload) < 8 ? 3 : 2)
+__global__ void __launch_bounds__(kThreads, 2)
     radix_move(const __grid_constant__ RadixMoveArgs args) {
   __shared__ Stage<Key, Payload> stage;
   u32 digit_targets[kDigitsPerThread];
