@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -80,7 +80,7 @@ def our_idiom(call: HostCall, **options: str) -> list[Run]:
 def right_answer(call: HostCall) -> HostArray:
     """NumPy's idioms fold in order too, once float16 is widened."""
     wide = call.map_arrays(lambda a: a.astype(np.float32 if a.dtype == np.float16 else a.dtype))
-    return np.ascontiguousarray(wide.run(NumPyLikePeer(np))[0](), call.args[0].dtype)
+    return flattened(wide.run(NumPyLikePeer(np))[0](), np.asarray).astype(call.args[0].dtype)
 
 
 def flattened(result: Any, fetch: Callable[[Any], Any]) -> Any:
@@ -102,7 +102,7 @@ def hold(
                     continue
                 run, seconds = _fastest(contender, idioms, pace)
                 if contender.is_checked:
-                    _check(contender, run, wanted, score)
+                    _check(contender, _twice(contender, call, idioms, run), wanted, score)
             ready.append((contender, run, max(1, int(pace.turn_seconds / seconds)), score))
         except Exception as error:
             score.problem = f"{type(error).__name__}: {error}"
@@ -127,8 +127,16 @@ def _fastest(contender: Contender, idioms: Sequence[Run], pace: Pace) -> tuple[R
     return min(((run, trial(run)) for run in idioms), key=lambda pair: pair[1])
 
 
-def _check(contender: Contender, run: Run, wanted: HostArray, score: Score) -> None:
-    first, second = (flattened(run(), contender.fetch) for _ in range(2))
+def _twice(contender: Contender, call: HostCall, idioms: Sequence[Run], run: Run) -> Iterator[Any]:
+    """A fold in place changes its own input, so each of its results starts from new arrays."""
+    accumulates = "out" in call.kwargs and call.kwargs.get("reduction")
+    number = idioms.index(run)
+    for _ in range(2):
+        yield contender.idioms(call.map_arrays(contender.put))[number]() if accumulates else run()
+
+
+def _check(contender: Contender, results: Iterator[Any], wanted: HostArray, score: Score) -> None:
+    first, second = (flattened(result, contender.fetch) for result in results)
     wanted = wanted.reshape(-1)
     if (first.dtype, first.size) != (wanted.dtype, wanted.size):
         raise WrongResultError(f"it gave {first.size} items of {first.dtype}")

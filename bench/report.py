@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 import platform
 import statistics
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bench.contest import Score
+from bench.cpu_workloads import CPU_WORKLOADS
 from bench.gpu_workloads import GPU_WORKLOADS
 from bench.tables import markdown
 from bench.workloads import WORKLOADS, Inputs, Workload, named
@@ -20,7 +22,7 @@ Results = dict[Workload, Scores]
 # A column divides the time of the fastest of some contenders by that of one of ours.
 Ratios = dict[str, tuple[Sequence[str], str]]
 
-_PACKAGES = ("gpuidx", "numpy", "numba", "cupy", "torch", "jax", "onnxruntime")
+_PACKAGES = ("gpuidx", "numpy", "scipy", "cupy", "torch", "jax", "onnxruntime")
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -32,7 +34,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def calls(options: argparse.Namespace, on_gpu: bool) -> Iterator[tuple[Workload, HostCall]]:
-    if not (workloads := named(options.k, WORKLOADS + GPU_WORKLOADS if on_gpu else WORKLOADS)):
+    listed = [*WORKLOADS, *(GPU_WORKLOADS if on_gpu else CPU_WORKLOADS)]
+    if not (workloads := named(options.k, listed)):
         sys.exit(f"No workload is named {options.k!r}.")
     for number, workload in enumerate(workloads, 1):
         print(f"[{number}/{len(workloads)}] {workload.name}", file=sys.stderr)
@@ -43,7 +46,7 @@ def run(
     options: argparse.Namespace,
     name: str,
     hardware: str,
-    contest: Callable[[HostCall], Scores],
+    contest: Callable[[Workload, HostCall], Scores],
     ratios: Ratios,
 ) -> int:
     """Give the exit status. The JSON is kept up to date, in case the run is cut short."""
@@ -52,15 +55,17 @@ def run(
     path = options.output / name
     try:
         for workload, call in calls(options, on_gpu=name == "gpu"):
-            results[workload] = contest(call)
+            results[workload] = contest(workload, call)
             path.with_suffix(".json").write_text(_as_json(results, hardware, options.small))
     finally:
         versions = ", ".join(f"{package} {version}" for package, version in _versions().items())
         caveat = " Small sizes: these figures mean nothing." if options.small else ""
-        text = f"{hardware}; {versions}.{caveat}\n\n{_table(results, ratios)}\n{_notes(results)}"
+        large = {workload: s for workload, s in results.items() if workload.section != "small"}
+        tables = f"{_table(large, ratios)}{_small_calls(results)}"
+        text = f"{hardware}; {versions}.{caveat}\n\n{tables}\n{_notes(results)}"
         path.with_suffix(".md").write_text(text)
         print(text)
-    _chart(results, ratios, hardware, path.with_suffix(".svg"))
+    _chart(large or results, ratios, hardware, path.with_suffix(".svg"))
     # A peer's wrong result is a finding about the peer. Any other problem is this project's.
     return any(
         score.problem and (who.startswith("gpuidx") or "WrongResult" not in score.problem)
@@ -118,6 +123,17 @@ def _table(results: Results, ratios: Ratios) -> str:
     if main:
         rows.insert(len(main), ["**Geometric mean of the above**", *[""] * len(our_names), *means])
     return markdown(["Workload", *our_names, *ratios], rows)
+
+
+def _small_calls(results: Results) -> str:
+    """These are judged by a difference of times, not by a ratio."""
+    names = "gpuidx", "torch", "NumPy"
+    rows = [
+        [workload.name, *(_duration(scores[who].seconds or math.nan) for who in names)]
+        for workload, scores in results.items()
+        if workload.section == "small"
+    ]
+    return f"\n\n{markdown(['Small call', *names], rows)}" if rows else ""
 
 
 def _notes(results: Results) -> str:

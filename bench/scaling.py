@@ -28,6 +28,11 @@ def _in_place(reduction: str | None, dtype: str, make: Inputs) -> HostCall:
     return call("scatter", x, make.indices(len(x), 2000), updates, reduction=reduction, out=x)
 
 
+def _sparse_adds(make: Inputs) -> HostCall:
+    x, updates = (make.values(n, dtype="f2") for n in (make.grown(30_000_000), make.fixed(2_000_000)))
+    return call("scatter", x, make.indices(len(x), len(updates)), updates, reduction="add", out=x)
+
+
 _NAMES = "Embedding", "add, axis 1", "Flat add: 8M", "Row add: 500k", "add, float16", "crop", "Bags"
 JOBS: dict[str, Callable[[Inputs], HostCall]] = {
     **{
@@ -35,6 +40,7 @@ JOBS: dict[str, Callable[[Inputs], HostCall]] = {
     },
     "In place: 2,000 rows written": partial(_in_place, None, "float32"),
     "In place: their mean, float16": partial(_in_place, "mean", "float16"),
+    "In place: 2M adds into 30M, float16": _sparse_adds,
 }
 
 
@@ -55,12 +61,12 @@ def main(arguments: list[str] | None = None) -> None:
     for name, build in JOBS.items():
         print(name, file=sys.stderr)
         jobs, row = [build(Inputs(growth, is_small)) for growth in (1, 10)], [name]
-        for has_numba in False, True:
-            with settings.override(numba=has_numba):
+        for is_compiled in True, False:
+            with settings.override(compiled=is_compiled):
                 (before, held), (after, held_after) = map(measure, jobs)
             row += [f"{after / before:.1f}", f"{held / 1e6:.1f} → {held_after / 1e6:.1f}"]
         rows.append(row)
-    header = ["Job", "NumPy alone: time ratio", "memory, MB", "Numba: time ratio", "memory, MB"]
+    header = ["Job", "Time ratio", "Memory, MB", "Without compiled loops: time ratio", "memory, MB"]
     print(f"{processor()}\n\n{markdown(header, rows)}")
 
 

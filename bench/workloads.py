@@ -51,7 +51,8 @@ class Inputs:
 class Workload(NamedTuple):
     name: str
     # The means are over "main". "more" holds its neighbours, and "tiny" the cost of a call.
-    section: Literal["main", "more", "tiny", "gpu"]
+    # The other sections are for one device.
+    section: Literal["main", "more", "tiny", "gpu", "cpu", "small"]
     gpu_growth: int  # what takes its data to several times an H100's 50 MB of L2 cache
     build: Callable[[Inputs], HostCall]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import gpuidx
+from gpuidx._backends.cpu.compiled import describe_engine
 from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 
 
@@ -29,7 +30,7 @@ def main() -> int:
     argparse.ArgumentParser("python -m gpuidx", description=__doc__).parse_args()
     print(f"gpuidx {gpuidx.__version__}")
     on_cpu = digests(np.asarray, np.asarray)
-    _show("cpu", on_cpu, f"NumPy {np.__version__}")
+    _show("cpu", on_cpu, f"{describe_engine()}; NumPy {np.__version__}")
     try:
         names = gpu_names()
     except NoGpuError as why:

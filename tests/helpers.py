@@ -41,15 +41,14 @@ FORCING = {
 }
 
 # Changes to the CPU's settings that send small calls down each path.
-_IN_PARTS = {"block_items": 48, "part_bytes": 512, "thread_bytes": 1, "vector_items": 8}
-_NUMPY, _NUMBA = {"numba": False}, {"numba": True, "load_numba_items": 0, "use_numba_items": 0}
+_IN_PARTS = {"thread_bytes": 1, "take_items": 0, "unlocked_bytes": 0}
 CPU_PATHS = {
-    "numpy-1": {**_NUMPY, "threads": 1},
-    "numpy-2": {**_NUMPY, "threads": 2, "thread_bytes": 1, "block_items": 512, "part_bytes": 4096},
-    "numpy-7": {**_NUMPY, "threads": 7, **_IN_PARTS},
-    "numba-1": {**_NUMBA, "threads": 1},
-    "numba-2": {**_NUMBA, "threads": 2, "thread_bytes": 1, "block_items": 8, "part_bytes": 4096},
-    "numba-7": {**_NUMBA, "threads": 7, **_IN_PARTS},
+    "numpy": {"compiled": False},
+    "numpy-in-blocks": {"compiled": False, "block_items": 48, "take_items": 0},
+    "compiled-1": {"threads": 1, "take_items": 0},
+    "compiled-2": {**_IN_PARTS, "threads": 2, "wide_vectors": False, "narrow_row_bytes": 0},
+    "compiled-3": {**_IN_PARTS, "threads": 3, "narrow_row_bytes": 2**30, "table_places": 50},
+    "compiled-7": {**_IN_PARTS, "threads": 7, "part_bytes": 256, "strip_bytes": 1},
 }
 
 

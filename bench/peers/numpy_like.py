@@ -28,7 +28,7 @@ class NumPyLikePeer:
             key, token = (self._xp.arange(len(x)), slice(None), indices[:, 0]), updates[:, :, 0]
             return [lambda: self._written(x, key, token)]
         if in_place:
-            return [lambda: self._written(x, indices, updates)]
+            return [lambda: self._written(x, indices, updates, reduction)]
         idioms: list[Run] = [lambda: self._written(x.copy(), indices, updates, reduction)]
         if isinstance(updates, int):
             idioms.append(lambda: x + self._xp.bincount(indices, minlength=len(x)).astype(x.dtype))
@@ -50,17 +50,29 @@ class NumPyLikePeer:
         return [lambda: self._written(x.copy(), key, updates)]
 
     def segment_reduce(
-        self, x: Any, offsets: Any, indices: Any = None, reduction: str = "add"
+        self, x: Any, offsets: Any, indices: Any = None, weights: Any = None, reduction: str = "add"
     ) -> list[Run]:
-        if indices is not None:
+        xp, shape = self._xp, (len(offsets) - 1, *x.shape[1:])
+        if indices is not None and weights is None:
             bags = indices.reshape(len(offsets) - 1, -1)
             return [lambda: x.take(bags, 0).sum(1)]
-        segments, shape = (
-            self._xp.asarray(segment_of_each_row(offsets)),
-            x[: len(offsets) - 1].shape,
-        )
-        empty = partial(self._xp.full, shape, 0 if reduction == "add" else -self._xp.inf, x.dtype)
-        return [lambda: self._written(empty(), segments, x, reduction)]
+        empty = partial(xp.full, shape, 0 if reduction == "add" else -xp.inf, x.dtype)
+
+        def terms() -> Any:
+            return x if weights is None else (x.take(indices, 0).T * weights).T
+
+        def by_offsets() -> Any:
+            filled = xp.flatnonzero(offsets[1:] != offsets[:-1])
+            return self._written(empty(), filled, xp.add.reduceat(terms(), offsets[filled]))
+
+        def by_segments(segments: Any) -> Any:
+            return self._written(empty(), segments, terms(), reduction)
+
+        if len(offsets) > len(x if indices is None else indices):
+            # Finding the few segments that hold anything is the whole of the work.
+            return [lambda: by_segments(xp.arange(shape[0]).repeat(xp.diff(offsets))), by_offsets]
+        in_order = partial(by_segments, xp.asarray(segment_of_each_row(offsets)))
+        return [in_order, by_offsets] if reduction == "add" else [in_order]
 
     def group(self, indices: Any, size: int) -> list[Run]:
         places = self._xp.arange(size + 1)

@@ -86,6 +86,7 @@ class DeviceBackend(Protocol[V]):
         out: V,
         fold: Fold,
         mode: ParsedMode,
+        fresh: bool,
     ) -> None: ...
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuidx._backends import OutOfRangeError
-from gpuidx._backends.cpu.indices import components, resolve
+from gpuidx._backends.cpu.plain.indices import components, resolve
 from gpuidx._ops.segments import group
 from gpuidx._rules.errors import bad_index
 from gpuidx._rules.modes import ParsedMode

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuidx._backends.cpu.compiled import in_default_float_mode
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._rules import scalars
 from gpuidx._rules.dtypes import require_integers, with_dtype
@@ -55,7 +56,7 @@ class Arguments(ABC):
         """Read an array of any dtype, or convert a scalar or a list to `dtype`."""
         operand = self.array(name, value)
         if operand is None:
-            return self.constant(name, scalars.values(name, value, dtype))
+            return self.constant(name, in_default_float_mode(scalars.values, name, value, dtype))
         return operand
 
     def updates(self, value: Any, dtype: DType) -> Any:
@@ -68,7 +69,7 @@ class Arguments(ABC):
             return None
         if is_array(value):
             raise TypeError("fill_value must be a Python or NumPy scalar, not an array")
-        return scalars.scalar("fill_value", value, dtype)
+        return in_default_float_mode(scalars.scalar, "fill_value", value, dtype)
 
     def integer(self, name: str, value: Any) -> int:
         if type(value) is int:

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from numpy import ndarray
-
-from gpuidx._backends.cpu import shortcuts
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
 from gpuidx._ops.indexed import Indexed, read_axes
@@ -72,8 +69,6 @@ class Scatter(Indexed, Write):
         x, indices, updates = views
         if out is None:
             out = backend.empty(x.shape, x.dtype)
-        elif out is x and type(x) is ndarray and self._shortcut(x, indices, updates):
-            return (x,)
         if updates.dtype is not x.dtype:
             updates = with_dtype("updates", updates, x.dtype)
         backend.scatter(plan, x, indices, updates, out, self.writing, self.mode, fresh)
@@ -85,11 +80,6 @@ class Scatter(Indexed, Write):
             x = apart_from(backend, out, x)
         indices, updates = apart_from(backend, out, indices), apart_from(backend, out, updates)
         self.run(backend, plan, out, False, x, indices, updates)
-
-    def _shortcut(self, x: Any, indices: Any, updates: Any) -> bool:
-        if self.addressing is not ALONG_AXIS or self.writing.fold:
-            return False
-        return shortcuts.overwrite(x, indices, updates, self.axes[0], self.axes[1], self.mode.name)
 
 
 def scatter(
@@ -143,9 +133,6 @@ def scatter(
     >>> gpuidx.scatter(np.zeros(3, int), [2, 0, 2], np.array([1, 2, 3]), reduction="add")
     array([2, 0, 4])
     """
-    is_plain = out is x and type(x) is ndarray and reduction is None and include_self is True
-    if is_plain and shortcuts.overwrite(x, indices, updates, axis, batch_dims, mode):
-        return x
     return perform(
         "scatter",
         Scatter.checked,

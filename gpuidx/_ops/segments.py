@@ -126,7 +126,7 @@ class SegmentReduce(Primitive):
         if out is None:
             out = backend.empty(plan, x.dtype)
         fill = None if self.fill is None else placed(backend, self.fill, x.dtype)
-        backend.segment_reduce(x, offsets, indices, weights, fill, out, self.fold, self.mode)
+        backend.segment_reduce(x, offsets, indices, weights, fill, out, self.fold, self.mode, fresh)
         return (out,)
 
     def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:

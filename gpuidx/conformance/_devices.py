@@ -46,12 +46,11 @@ class Cpu:
 
 
 def cpus() -> list[Device]:
-    """The cases are small, so they run again the way that large calls do: in parts, on threads,
-    and in Numba's loops where those are in use.
+    """The first is the engine of NumPy calls. The second is the compiled loops, where they are in
+    use; the cases are small, so it cuts them into parts for threads as it would large calls.
     """
-    in_parts = {"block_items": 512, "part_bytes": 4096, "thread_bytes": 1, "vector_items": 64}
-    as_large = Cpu("cpu as for large calls", **in_parts, load_numba_items=0, use_numba_items=0)
-    return [Cpu("cpu", numba=False), as_large]
+    in_parts = {"block_items": 512, "part_bytes": 4096, "thread_bytes": 1, "strip_bytes": 8}
+    return [Cpu("cpu", compiled=False), Cpu("cpu as for large calls", **in_parts, take_items=0)]
 
 
 class Cuda:

@@ -7,7 +7,7 @@ from typing import Any
 
 FORMAT = 1
 
-_PACKAGES = ("gpuidx", "numpy", "ml_dtypes", "numba", "cupy", "torch", "jax")
+_PACKAGES = ("gpuidx", "numpy", "ml_dtypes", "cupy", "torch", "jax")
 
 
 def as_json(command: dict[str, Any], results: dict[str, Any]) -> str:

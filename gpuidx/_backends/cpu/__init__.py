@@ -1,5 +1,3 @@
-"""The CPU back end.
-
-`gather`, `scatter` and `segments` cut a call into parts for the cache and the threads. An engine
-runs each part: `vectorised` in NumPy calls, or `compiled` in Numba's loops.
+"""The CPU back end. It has two engines, which give the same bits: `compiled` calls the C++ loops
+in kernels/cpu, and `plain` does everything in NumPy calls.
 """

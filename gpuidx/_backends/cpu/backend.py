@@ -1,8 +1,21 @@
 """The CPU back end, whose views are NumPy arrays."""
 
+from typing import Any
+
 import numpy as np
 
-from gpuidx._backends.cpu import blocks, gather, groups, scatter, segments
+from gpuidx._backends import OutOfRangeError
+from gpuidx._backends.cpu import settings
+from gpuidx._backends.cpu.compiled import (
+    fold_of,
+    in_default_float_mode,
+    indexing_of,
+    loops,
+    mode_of,
+    tuning_of,
+)
+from gpuidx._backends.cpu.plain import moves, scatters, segments
+from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.layout import broadcast_strides, overlaps_itself
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
@@ -11,11 +24,6 @@ from gpuidx._rules.types import DType, HostArray, Shape
 
 class CpuBackend:
     """It holds no state, so all calls share one. `DeviceBackend` says what each method does."""
-
-    copy = staticmethod(blocks.copy)
-    gather = staticmethod(gather.gather)
-    scatter = staticmethod(scatter.scatter)
-    segment_reduce = staticmethod(segments.segment_reduce)
 
     def close(self) -> None:
         pass
@@ -42,6 +50,56 @@ class CpuBackend:
             return False
         return overlaps_itself(view.shape, view.strides, view.itemsize)
 
+    def copy(self, source: HostArray, target: HostArray) -> None:
+        if tuning := _tuning_for(source, target):
+            loops.copy(tuning, source, target)
+        else:
+            moves.copy(source, target)
+
+    def gather(
+        self,
+        indexing: Indexing,
+        x: HostArray,
+        indices: HostArray,
+        fill: HostArray | None,
+        out: HostArray,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        if not (tuning := indices.dtype.isnative and _tuning_for(x, out)):
+            moves.gather(indexing, x, indices, fill, out, mode, fresh)
+        elif not loops.gather(
+            tuning, indexing_of(indexing), x, indices, fill, out, mode_of(mode), fresh
+        ):
+            raise OutOfRangeError
+
+    def scatter(
+        self,
+        indexing: Indexing,
+        x: HostArray,
+        indices: HostArray,
+        updates: HostArray,
+        out: HostArray,
+        writing: Writing,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        dtype, (fold, include_self) = x.dtype, writing
+        is_plain = dtype.isnative and indices.dtype.isnative and updates.dtype == dtype
+        arrays = x, indices, updates, out
+        if not (tuning := is_plain and _tuning_for(x, out)):
+            in_default_float_mode(scatters.scatter, indexing, *arrays, writing, mode, fresh)
+        elif not loops.scatter(
+            tuning,
+            indexing_of(indexing),
+            *arrays,
+            fold_of(fold),
+            include_self,
+            mode_of(mode),
+            fresh,
+        ):
+            raise OutOfRangeError
+
     def group(
         self,
         indexing: Indexing,
@@ -50,7 +108,37 @@ class CpuBackend:
         offsets: HostArray,
         mode: ParsedMode,
     ) -> None:
-        groups.group(indices, order, offsets, mode)
+        if not (tuning := indices.dtype.isnative and tuning_of(settings.current)):
+            segments.group(indices, order, offsets, mode)
+        elif not loops.group(tuning, indices, order, offsets, mode_of(mode)):
+            raise OutOfRangeError
+
+    def segment_reduce(
+        self,
+        x: HostArray,
+        offsets: HostArray,
+        indices: HostArray | None,
+        weights: HostArray | None,
+        fill: HostArray | None,
+        out: HostArray,
+        fold: Fold,
+        mode: ParsedMode,
+        fresh: bool,
+    ) -> None:
+        arrays = x, offsets, indices, weights, fill, out
+        is_plain = all(array is None or array.dtype.isnative for array in arrays)
+        if not (tuning := is_plain and tuning_of(settings.current)):
+            in_default_float_mode(segments.segment_reduce, *arrays, fold, mode)
+        elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), mode_of(mode), fresh):
+            raise OutOfRangeError
+
+
+def _tuning_for(source: HostArray, target: HostArray) -> Any:
+    """Give None unless the compiled loops can move the items, as plain bytes."""
+    dtype = source.dtype
+    if dtype.hasobject or not dtype.itemsize or dtype != target.dtype:
+        return None
+    return tuning_of(settings.current)
 
 
 def _elements(array: HostArray) -> tuple[object, ...]:

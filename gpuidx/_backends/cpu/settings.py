@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings:
     threads: int
-    numba: bool
+    compiled: bool  # whether to use the compiled loops, if they were built
 
-    block_items: int = 2**15  # enough to hide a NumPy call's cost, and few enough for the cache
-    part_bytes: int = 2**21  # of x, for a part that is to stay in a core's cache
-    thread_bytes: int = 2**19  # less work than this does not pay for waking a thread
-    dense_places: int = 16  # with no more places than this to an index, all of x is in use
-    vector_items: int = 2**10  # fewer than this are folded one by one, and not as whole rows
+    wide_vectors: bool = True  # AVX2, where the processor has it
+    thread_bytes: int = 2**18  # less work than this does not pay for another thread
+    part_bytes: int = 2**20  # for a part that is to stay in a core's cache
+    strip_bytes: int = 2**7  # the least of a row that a part may have to itself
+    narrow_row_bytes: int = 32  # a shorter row gains nothing from vectors
+    table_places: int = 2  # with no more places than this to an update, each gets a state
+    unlocked_bytes: int = 2**15  # less work than this keeps the GIL
 
-    load_numba_items: int = 2**20  # importing Numba takes a good part of a second,
-    use_numba_items: int = 2**12  # but once it is there, it pays much sooner
+    take_items: int = 2**12  # up to here, a gather costs least as a call of NumPy's `take`
+    block_items: int = 2**16  # enough to hide a NumPy call's cost, and few enough for the cache
 
 
 def _threads() -> int:
@@ -35,14 +37,15 @@ def _threads() -> int:
     return int(text)
 
 
-def _numba() -> bool:
-    text = os.environ.get("GPUIDX_NUMBA", "").strip()
+def _is_on(variable: str) -> bool:
+    text = os.environ.get(variable, "").strip()
     if text not in ("", "0", "1"):
-        raise ValueError(f"GPUIDX_NUMBA must be 0 or 1; got {text!r}")
+        raise ValueError(f"{variable} must be 0 or 1; got {text!r}")
     return text != "0"
 
 
-current = Settings(_threads(), _numba())
+# GPUIDX_NUMBA is the older name.
+current = Settings(_threads(), _is_on("GPUIDX_COMPILED") & _is_on("GPUIDX_NUMBA"))
 
 
 @contextmanager

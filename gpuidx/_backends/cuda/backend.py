@@ -117,6 +117,7 @@ class CudaBackend:
         out: DeviceArray,
         fold: Fold,
         mode: ParsedMode,
+        fresh: bool,
     ) -> None:
         plan = choose.segment_reduce(
             self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launch_plan import INDEX, Builder, Operand
-from gpuidx._backends.cuda.launches.names import ceil_div
+from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.structs import (
     MAX_COMPONENTS,
     THREADS,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launch_plan import Builder
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import ceil_div, ceil_log2, word_name
+from gpuidx._backends.cuda.launches.sizes import ceil_div, ceil_log2
 from gpuidx._backends.cuda.structs import (
     THREADS,
     WARP,
@@ -18,6 +18,7 @@ from gpuidx._backends.cuda.structs import (
     nest,
 )
 from gpuidx._backends.cuda.tuning import Tuning
+from gpuidx._backends.fold_names import word_name
 
 _RESOLVED_SLOT_BYTES = 16
 

@@ -1,7 +1,7 @@
 """How long runs and long segments are cut into strips and pieces for whole blocks."""
 
 from gpuidx._backends.cuda.launch_plan import Builder
-from gpuidx._backends.cuda.launches.names import ceil_div, ceil_log2, is_order_free, state_size
+from gpuidx._backends.cuda.launches.sizes import ceil_div, ceil_log2, is_order_free, state_size
 from gpuidx._backends.cuda.structs import WARP, Pieces, Strips, divisor
 from gpuidx._rules.dtypes import Fold
 

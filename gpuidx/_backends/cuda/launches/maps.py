@@ -6,8 +6,9 @@ from typing import NamedTuple
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Operand
-from gpuidx._backends.cuda.launches.names import fold_name, fold_word
+from gpuidx._backends.cuda.launches.sizes import fold_word
 from gpuidx._backends.cuda.structs import NO_INDICES, Indices
+from gpuidx._backends.fold_names import fold_name
 from gpuidx._backends.index_maps import Axes, Runs
 from gpuidx._rules.dtypes import Writing
 from gpuidx._rules.layout import alignment, broadcast_strides

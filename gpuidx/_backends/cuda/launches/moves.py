@@ -6,7 +6,7 @@ from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import SOURCE, SOURCE_HIGH, SOURCE_LOW, Builder
 from gpuidx._backends.cuda.launches.maps import Move
-from gpuidx._backends.cuda.launches.names import ceil_div, word_name
+from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.structs import (
     THREADS,
     WARP,
@@ -18,6 +18,7 @@ from gpuidx._backends.cuda.structs import (
     divisor,
     nest,
 )
+from gpuidx._backends.fold_names import word_name
 from gpuidx._backends.index_maps import Axis
 from gpuidx._rules.layout import byte_range
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import ceil_log2
+from gpuidx._backends.cuda.launches.sizes import ceil_log2
 from gpuidx._backends.cuda.structs import Indices
 from gpuidx._backends.index_maps import Axes, Axis
 from gpuidx._rules.layout import contiguous_strides

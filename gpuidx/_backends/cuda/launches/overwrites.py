@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launch_plan import Builder
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import ceil_div, word_name
+from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.structs import (
     THREADS,
     Divisor,
@@ -16,6 +16,7 @@ from gpuidx._backends.cuda.structs import (
     divisor,
     nest,
 )
+from gpuidx._backends.fold_names import word_name
 
 LOADS = 4
 LAST_THREADS = 1024

@@ -7,8 +7,8 @@ from gpuidx._backends.cuda.launch_plan import Builder
 from gpuidx._backends.cuda.launches import numbering
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import ceil_div, round_up, word_name
 from gpuidx._backends.cuda.launches.numbering import Numbering
+from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
 from gpuidx._backends.cuda.launches.sort import Sorting, sort
 from gpuidx._backends.cuda.structs import (
     THREADS,
@@ -21,6 +21,7 @@ from gpuidx._backends.cuda.structs import (
     divisor,
     nest,
 )
+from gpuidx._backends.fold_names import word_name
 
 _RUN_BYTES = _ROW_OFFSET_BYTES = 8
 _MARKS_PER_LOAD = 16

@@ -7,13 +7,7 @@ from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Builder, Operand
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.moves import FILL
-from gpuidx._backends.cuda.launches.names import (
-    ceil_div,
-    fold_name,
-    fold_word,
-    format_name,
-    word_name,
-)
+from gpuidx._backends.cuda.launches.sizes import ceil_div, fold_word
 from gpuidx._backends.cuda.structs import (
     THREADS,
     Divisor,
@@ -27,6 +21,7 @@ from gpuidx._backends.cuda.structs import (
     divisor,
     nest,
 )
+from gpuidx._backends.fold_names import fold_name, format_name, word_name
 from gpuidx._rules.dtypes import Fold
 
 

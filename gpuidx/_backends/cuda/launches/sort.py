@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launch_plan import OFFSETS, OUT, Builder, Operand
-from gpuidx._backends.cuda.launches.names import ceil_div, round_up, word_name
+from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
 from gpuidx._backends.cuda.structs import (
     THREADS,
     Digit,
@@ -16,6 +16,7 @@ from gpuidx._backends.cuda.structs import (
     nest,
 )
 from gpuidx._backends.cuda.tuning import Tuning
+from gpuidx._backends.fold_names import word_name
 from gpuidx._backends.index_maps import Axes
 
 TILE_KEYS = 16 * THREADS

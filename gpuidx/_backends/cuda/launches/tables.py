@@ -7,14 +7,13 @@ from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Builder
 from gpuidx._backends.cuda.launches import numbering
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import (
+from gpuidx._backends.cuda.launches.sizes import (
     ceil_div,
     ceil_log2,
     is_order_free,
     mark_size,
     round_up,
     state_size,
-    word_name,
 )
 from gpuidx._backends.cuda.structs import (
     THREADS,
@@ -26,6 +25,7 @@ from gpuidx._backends.cuda.structs import (
     Tables,
     nest,
 )
+from gpuidx._backends.fold_names import word_name
 
 _WARPS = THREADS // WARP
 _ROUND_ITEMS = 8 * THREADS

@@ -7,10 +7,9 @@ from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import MOST_BLOCKS, Builder, Operand
 from gpuidx._backends.cuda.launches.maps import ScatterMap
-from gpuidx._backends.cuda.launches.names import (
+from gpuidx._backends.cuda.launches.sizes import (
     ceil_div,
     ceil_log2,
-    fold_name,
     mark_size,
     round_up,
     state_size,
@@ -26,6 +25,7 @@ from gpuidx._backends.cuda.structs import (
     divisor,
     nest,
 )
+from gpuidx._backends.fold_names import fold_name
 from gpuidx._backends.index_maps import Axes, Axis
 
 _STAGE_LOADS = 4

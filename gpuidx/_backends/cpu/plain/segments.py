@@ -1,0 +1,79 @@
+"""Sorting positions by the place that each names, and folding rows by segment."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuidx._backends import OutOfRangeError
+from gpuidx._backends.cpu.plain.blocks import blocks
+from gpuidx._backends.cpu.plain.folds import folder_of
+from gpuidx._backends.cpu.plain.indices import check_component, resolve
+from gpuidx._backends.cpu.plain.moves import copy
+from gpuidx._backends.cpu.plain.table import Table, raw
+from gpuidx._rules.dtypes import Fold, fold_of
+from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.types import HostArray
+
+
+def group(indices: HostArray, order: HostArray, offsets: HostArray, mode: ParsedMode) -> None:
+    size = len(offsets) - 1
+    keys, found = resolve(indices.reshape(-1), size, mode)
+    if found is not None:
+        keys = np.where(found, keys, size)
+    offsets[0] = 0
+    np.cumsum(np.bincount(keys, minlength=size + 1)[:size], out=offsets[1:])
+    order[...] = np.argsort(keys, kind="stable")
+
+
+@np.errstate(all="ignore")
+def segment_reduce(
+    x: HostArray,
+    offsets: HostArray,
+    indices: HostArray | None,
+    weights: HostArray | None,
+    fill: HostArray | None,
+    out: HostArray,
+    fold: Fold,
+    mode: ParsedMode,
+) -> None:
+    position_count = len(x if indices is None else indices)
+    if mode.raises:
+        is_inside = int(offsets[0]) >= 0 and int(offsets[-1]) <= position_count
+        if not is_inside or (offsets[1:] < offsets[:-1]).any():
+            raise OutOfRangeError
+        if indices is not None:
+            check_component(indices, len(x))
+    if not out.size:
+        return
+    folder, width = folder_of(fold), math.prod(x.shape[1:])
+    parts = width * x.itemsize // fold.part_size
+    states = np.full((len(out), parts), folder.identity, folder.state)
+    counts = np.zeros(len(out), np.int64)
+    cuts = np.clip(offsets.astype(f"{offsets.dtype.kind}8"), 0, position_count).astype(np.int64)
+    for segments, positions in _positions(cuts, width) if x.size else ():
+        rows, found = (
+            (positions, None) if indices is None else resolve(indices[positions], len(x), mode)
+        )
+        if found is not None:
+            segments, rows, positions = segments[found], rows[found], positions[found]
+        terms = folder.lift(Table(x, 1).read(rows), width)
+        if weights is not None:
+            heads = math.prod(weights.shape[1:])
+            scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions], heads)
+            terms = terms.reshape(-1, heads, width // heads) * scales[..., None]
+        folder.step(states, segments, terms)
+        np.add.at(counts, segments, 1)
+    result = folder.finish(states, counts, x.dtype)
+    raw(result)[counts == 0] = 0 if fill is None else raw(fill)
+    copy(result.reshape(out.shape), out)
+
+
+def _positions(cuts: HostArray, width: int) -> Iterator[tuple[HostArray, HostArray]]:
+    """List positions with their segments, a block at a time. Where cuts decrease, some recur."""
+    lengths = np.maximum(np.diff(cuts), 0)
+    ends = np.cumsum(lengths)
+    for span, _ in blocks((int(ends[-1]),), width):
+        listed = np.arange(span.start, span.stop)
+        segments = ends.searchsorted(listed, "right")
+        yield segments, listed - ends[segments] + cuts[segments + 1]

@@ -1,1 +1,0 @@
-"""The engine that needs only NumPy. It works in cache-sized blocks, on flat, checked keys."""

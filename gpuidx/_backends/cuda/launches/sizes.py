@@ -1,0 +1,41 @@
+"""The sizes of a fold's parts, and the rounding that grids need."""
+
+from gpuidx._rules.dtypes import Fold
+
+
+def state_size(fold: Fold) -> int:
+    """The bytes that one place's running fold takes."""
+    if fold.kind in ("float", "bfloat"):
+        return fold.part_size if fold.reduction in ("min", "max") else max(4, fold.part_size)
+    return 8 if fold.reduction == "mean" else fold.part_size
+
+
+def mark_size(fold: Fold | None) -> int:
+    """The bytes beside a state that say whether it holds a value, or for a mean how many."""
+    return 4 if fold and fold.reduction == "mean" else 1
+
+
+def is_order_free(fold: Fold) -> bool:
+    return fold.kind not in ("float", "bfloat") or fold.reduction in ("min", "max")
+
+
+def fold_word(fold: Fold, widest: int) -> int:
+    """One number or a full vector of them, so that each reduction compiles only twice.
+
+    A vector stops at 8 numbers, and at 1 for an integer mean, to keep states in registers.
+    """
+    is_integer_mean = fold.reduction == "mean" and fold.kind in ("int", "uint")
+    vector = min(16, 8 * fold.part_size)
+    return vector if widest >= vector and not is_integer_mean else fold.part_size
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
+def ceil_log2(count: int) -> int:
+    return (count - 1).bit_length()

@@ -1,0 +1,23 @@
+"""What the headers that both devices share call types and reductions."""
+
+from gpuidx._rules.dtypes import Fold
+
+
+def word_name(size: int) -> str:
+    return f"u{8 * size}"
+
+
+def format_name(fold: Fold) -> str:
+    return "BFloat16" if fold.kind == "bfloat" else f"Float{8 * fold.part_size}"
+
+
+def fold_name(fold: Fold | None, word: int) -> str:
+    """Name a reduction of folds.h. An overwrite has no numbers, only words."""
+    if fold is None:
+        return f"Overwrite<{word_name(word)}>"
+    if fold.kind == "bool":
+        return "Any" if fold.reduction in ("add", "max") else "All"
+    if fold.kind in ("float", "bfloat"):
+        return f"Float{fold.reduction.title()}<{format_name(fold)}>"
+    is_signed = fold.kind == "int" and fold.reduction not in ("add", "mul")
+    return f"Integer{fold.reduction.title()}<{'i' if is_signed else 'u'}{8 * fold.part_size}>"

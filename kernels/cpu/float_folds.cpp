@@ -1,0 +1,11 @@
+#include "fold_loops.h"
+
+#define FOR_EACH_FORMAT(Fold) \
+  FOLD(Fold<Float16>), FOLD(Fold<BFloat16>), FOLD(Fold<Float32>), FOLD(Fold<Float64>)
+
+const FoldLoops* find_float_fold(std::string_view name) {
+  static const FoldLoops folds[] = {FOR_EACH_FORMAT(FloatAdd), FOR_EACH_FORMAT(FloatMul),
+                                    FOR_EACH_FORMAT(FloatMin), FOR_EACH_FORMAT(FloatMax),
+                                    FOR_EACH_FORMAT(FloatMean)};
+  return find_among(folds, name);
+}

@@ -1,0 +1,244 @@
+// The inner loops of a reduction, from its lift, step and finish in folds.h.
+#pragma once
+#include <type_traits>
+
+#include "fold_table.h"
+#include "vectors.h"
+
+#include "../folds.h"
+
+template <class Fold> constexpr bool kIsWeighable = false;
+template <class Format> constexpr bool kIsWeighable<FloatAdd<Format>> = true;
+
+template <class Fold> constexpr bool kIsExtreme = false;
+template <class Format, bool Lowest> constexpr bool kIsExtreme<FloatExtreme<Format, Lowest>> = true;
+
+template <class Fold> struct LoopsOf {
+  using Item = typename Fold::Item;
+  using State = typename Fold::State;
+  static constexpr Fixed<sizeof(Item)> kItem = {};
+  static constexpr bool kIsDirect = sizeof(State) == sizeof(Item) && !Fold::kCounts;
+  static constexpr bool kIsArithmetic = !Fold::kOrderFree;
+
+  // A state's bits under the type that suits its register. As an integer, a float would cross
+  // between two kinds of register at every step.
+  using Held = std::conditional_t<kIsArithmetic,
+                                  std::conditional_t<sizeof(State) == 4, float, double>, State>;
+
+  DEVICE static State lifted(const char* item) { return Fold::lift(load<Item>(item)); }
+
+  DEVICE static Held step(Held held, State next) {
+    return bit_cast<Held>(Fold::step(bit_cast<State>(held), next));
+  }
+
+  struct ItemsInPlace {
+    DEVICE static void run(const Items& items) {
+      const auto fold = [](char* place, char* value) INLINED {
+        const Held held = step(bit_cast<Held>(lifted(place)), lifted(value));
+        // Finishing a float changes only a NaN. As a branch, it does not delay the next step.
+        if (kIsArithmetic && !RARELY(held != held)) return store(place, held);
+        store(place, Fold::finish(bit_cast<State>(held), 0));
+      };
+      each_item(items, fold, [](char*) {});
+    }
+  };
+
+  template <class PlaceStep, class ValueStep>
+  DEVICE static void fold_row(char* __restrict place, PlaceStep place_step,
+                              const char* __restrict value, ValueStep value_step, i64 count) {
+    for (i64 c = 0; c < count; ++c) {
+      const State state = Fold::step(lifted(place + c * place_step), lifted(value + c * value_step));
+      store(place + c * place_step, Fold::finish(state, 0));
+    }
+  }
+
+  struct RowsInPlace {
+    DEVICE static void run(const Rows& rows) {
+      const Axis row = rows.row;
+      const auto with_steps = [&](auto place_step, auto value_step) INLINED {
+        each_row<true>(rows, [=](char* place, char* value) INLINED {
+          fold_row(place, place_step, value, value_step, row.extent);
+        });
+      };
+      const bool is_contiguous = row.place == kItem && row.value == kItem;
+      is_contiguous ? with_steps(kItem, kItem) : with_steps(row.place, row.value);
+    }
+  };
+
+  struct Cell {
+    State state;
+    Mark<Fold> mark;
+  };
+
+  DEVICE static void fold_cell(char* address, const char* value) {
+    Cell& cell = *reinterpret_cast<Cell*>(address);
+    cell.state = Fold::step(cell.state, lifted(value));
+    cell.mark = Fold::kCounts ? cell.mark + 1 : 1;
+  }
+
+  static void items_into_cells(const Items& items) {
+    each_item(items, [](char* cell, char* value) INLINED { fold_cell(cell, value); }, [](char*) {});
+  }
+
+  static void rows_into_cells(const Rows& rows) {
+    each_row<false>(rows, [row = rows.row](char* cell, char* value) INLINED {
+      for (i64 c = 0; c < row.extent; ++c) fold_cell(cell + c * row.place, value + c * row.value);
+    });
+  }
+
+  static void start_cells(const Cells& given) {
+    const Cells cells = given;
+    for (i64 table = 0; table < cells.table_count; ++table) {
+      for (i64 i = 0; i < cells.axis.extent; ++i) {
+        const Cursor at = cells.start.moved(cells.axis, i);
+        const State first = cells.include_self && !table ? lifted(at.place) : Fold::identity();
+        *reinterpret_cast<Cell*>(at.value + table * cells.table_bytes) = {first, 0};
+      }
+    }
+  }
+
+  static void finish_cells(const Cells& given) {
+    const Cells cells = given;
+    for (i64 i = 0; i < cells.axis.extent; ++i) {
+      const Cursor at = cells.start.moved(cells.axis, i);
+      State state = reinterpret_cast<const Cell*>(at.value)->state;
+      u64 count = reinterpret_cast<const Cell*>(at.value)->mark;
+      for (i64 table = 1; table < cells.table_count; ++table) {
+        const Cell& other = *reinterpret_cast<const Cell*>(at.value + table * cells.table_bytes);
+        state = Fold::step(state, other.state);
+        count += other.mark;
+      }
+      if (count) store(at.place, Fold::finish(state, count + cells.include_self));
+    }
+  }
+
+  DEVICE static State weight_at(const char* address, Weights weights) {
+    const bool is_wide = sizeof(State) > sizeof(Item) && weights == Weights::kStates;
+    return is_wide ? load<State>(address) : lifted(address);
+  }
+
+  template <bool Weighted> DEVICE static State term(const char* item, State weight) {
+    if constexpr (Weighted) return float_multiply(lifted(item), weight);
+    return lifted(item);
+  }
+
+  // Several rows to each pass over the states, which saves most of their loads and stores.
+  template <int Count, bool Weighted, class Step>
+  DEVICE static void fold_terms(const Run& run, i64 first, Step step, State* __restrict states) {
+    const char* rows[Count];
+    State weights[Count] = {};
+    for (int r = 0; r < Count; ++r) {
+      const Slot* const slot = run.terms + first + r;
+      run.lookahead.fetch(slot[run.lookahead.rows].value, run.value_shift);
+      rows[r] = slot->value + run.value_shift;
+      if constexpr (Weighted) weights[r] = weight_at(slot->place + run.weight_shift, run.weights);
+    }
+    for (i64 c = 0, count = run.row.extent; c < count; ++c) {
+      State state = states[c];
+      for (int r = 0; r < Count; ++r) {
+        state = Fold::step(state, term<Weighted>(rows[r] + c * step, weights[r]));
+      }
+      states[c] = state;
+    }
+  }
+
+  template <bool Weighted> DEVICE static void fold_all_terms(const Run& run, State* states) {
+    i64 i = 0;
+    if (run.row.value != kItem) {
+      for (; i < run.count; ++i) fold_terms<1, Weighted>(run, i, run.row.value, states);
+    }
+    for (; i + 4 <= run.count; i += 4) fold_terms<4, Weighted>(run, i, kItem, states);
+    for (; i < run.count; ++i) fold_terms<1, Weighted>(run, i, kItem, states);
+  }
+
+  struct FoldRun {
+    DEVICE static void run(const Run& run) {
+      State* __restrict const states = reinterpret_cast<State*>(run.states);
+      char* const target = run.target;
+      const i64 count = run.row.extent;
+      const auto each_column = [&](auto act) INLINED {
+        const auto loop = [&](auto step) INLINED {
+          for (i64 c = 0; c < count; ++c) act(states[c], target + c * step);
+        };
+        run.row.place == kItem ? loop(kItem) : loop(run.row.place);
+      };
+      if (run.begins && run.include_self) {
+        each_column([](State& state, char* place) INLINED { state = lifted(place); });
+      } else if (run.begins) {
+        for (i64 c = 0; c < count; ++c) states[c] = Fold::identity();
+      }
+      if (kIsWeighable<Fold> && run.weights != Weights::kNone) {
+        fold_all_terms<kIsWeighable<Fold>>(run, states);
+      } else {
+        fold_all_terms<false>(run, states);
+      }
+      if (!run.ends || !run.total) return;
+      each_column([total = run.total](State& state, char* place) INLINED {
+        store(place, Fold::finish(state, total));
+      });
+    }
+  };
+
+  template <bool Weighted, class Index> static void fold_thin(const ThinSegments& given) {
+    const ThinSegments thin = given;
+    char fill[sizeof(Item)];
+    thin.fill.write(fill, sizeof(Item));
+    i64 end = thin.offsets[0];
+    for (i64 segment = 0; segment < thin.count; ++segment) {
+      const i64 begin = end;
+      end = thin.offsets[segment + 1];
+      Held held = bit_cast<Held>(Fold::identity());
+      i64 count = end - begin;
+      for (i64 p = begin; p < end; ++p) {
+        u64 row = p;
+        if constexpr (!std::is_void_v<Index>) {
+          row = u64(load<Index>(thin.indices.first + p * thin.indices.step));
+          if (!thin.rows.bounds.admit(row)) {
+            --count;
+            continue;
+          }
+        }
+        State weight = {};
+        if constexpr (Weighted) {
+          weight = weight_at(thin.weight_list.first + p * thin.weight_list.step, thin.weights);
+        }
+        held = step(held, term<Weighted>(thin.x + i64(row) * thin.rows.stride, weight));
+      }
+      store(thin.out + segment * thin.out_step,
+            count > 0 ? Fold::finish(bit_cast<State>(held), count) : load<Item>(fill));
+    }
+  }
+
+  template <bool Weighted> static void fold_thin_by_index(const ThinSegments& thin) {
+    if (thin.index_size == 8) return fold_thin<Weighted, i64>(thin);
+    thin.index_size ? fold_thin<Weighted, i32>(thin) : fold_thin<Weighted, void>(thin);
+  }
+
+  static void fold_thin_segments(const ThinSegments& thin) {
+    if (thin.weights == Weights::kNone) return fold_thin_by_index<false>(thin);
+    fold_thin_by_index<kIsWeighable<Fold>>(thin);
+  }
+
+  static FoldLoops table(std::string_view name) {
+    FoldLoops loops = {name, sizeof(Item), sizeof(Cell), Fold::kOrderFree, kIsDirect,
+                       kIsExtreme<Fold>, {}, {items_into_cells, rows_into_cells},
+                       start_cells, finish_cells, {}, fold_thin_segments};
+    for (const bool wide : {false, true}) {
+      loops.fold_run[wide] = vectorised<FoldRun, Run>(wide);
+      if constexpr (kIsDirect) {
+        loops.in_place[wide] = {run_plain<ItemsInPlace, Items>, vectorised<RowsInPlace, Rows>(wide)};
+      }
+    }
+    return loops;
+  }
+};
+
+#define FOLD(...) LoopsOf<__VA_ARGS__>::table(#__VA_ARGS__)
+
+template <size_t Count>
+const FoldLoops* find_among(const FoldLoops (&folds)[Count], std::string_view name) {
+  for (const FoldLoops& fold : folds) {
+    if (fold.name == name) return &fold;
+  }
+  return nullptr;
+}

@@ -1,0 +1,63 @@
+#include "indices.h"
+
+#include "pool.h"
+#include "vectors.h"
+
+namespace {
+
+template <class T> void widen_from(const char* first, i64 step, i64 count, u64* __restrict room) {
+  const auto loop = [&](auto stride) {
+    for (i64 i = 0; i < count; ++i) room[i] = u64(load<T>(first + i * stride));
+  };
+  step == sizeof(T) ? loop(Fixed<sizeof(T)>()) : loop(step);
+}
+
+struct CheckArgs {
+  Keys keys;
+  i64 count;
+  Bounds bounds;
+};
+
+// Without a branch: the top bit is set by any index that is not in [-below, size).
+struct Check {
+  DEVICE static void run(const CheckArgs& args) {
+    const u64 below = args.bounds.counts_from_end ? args.bounds.size : 0;
+    const u64 last = args.bounds.size - 1;
+    u64 signs = 0;
+    const auto loop = [&](auto step) INLINED {
+      for (i64 i = 0; i < args.count; ++i) {
+        const u64 index = load<u64>(args.keys.first + i * step);
+        signs |= (index + below) | (last - index);
+      }
+    };
+    args.keys.step == 8 ? loop(Fixed<8>()) : loop(args.keys.step);
+    if (i64(signs) < 0) args.bounds.fault->store(true, std::memory_order_relaxed);
+  }
+};
+
+}  // namespace
+
+void Integers::widen(const char* first, i64 step, i64 count, u64* room) const {
+  const auto from = item_size == 4   ? (is_signed ? widen_from<i32> : widen_from<u32>)
+                    : item_size == 2 ? (is_signed ? widen_from<i16> : widen_from<u16>)
+                                     : (is_signed ? widen_from<i8> : widen_from<u8>);
+  from(first, step, count, room);
+}
+
+void check_indices(Nest indices, Integers integers, Bounds bounds, const Tuning& tuning) {
+  if (!indices.size()) return;
+  for (Axis& axis : indices.axes) axis.extent = axis.index ? axis.extent : 1;
+  indices.follow(&Axis::index);
+  indices.merge();
+  const auto check = vectorised<Check, CheckArgs>(tuning.wide_vectors);
+  share_nest(indices, indices.size() * integers.item_size, tuning, [&](Nest part, i64) {
+    const Axis line = part.pop();
+    u64 room[kBatch];
+    part.each([&](Cursor at) {
+      for (i64 done = 0; done < line.extent; done += kBatch) {
+        const i64 count = smaller(kBatch, line.extent - done);
+        check({integers.read(at.moved(line, done).index, line.index, count, room), count, bounds});
+      }
+    });
+  });
+}

@@ -1,0 +1,230 @@
+// The binding: NumPy arrays become nests, and the loops run without the GIL.
+//
+// Everything has been checked in Python. A function that reads indices gives false if one of
+// them must raise.
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include "gather.h"
+#include "group.h"
+#include "moves.h"
+#include "scatter.h"
+#include "segments.h"
+#include "vectors.h"
+
+namespace py = pybind11;
+
+namespace {
+
+using Array = py::array;
+using MaybeArray = std::optional<Array>;
+using AxisNumbers = std::vector<std::optional<int>>;
+
+// As in _rules/shapes.py.
+struct Indexing {
+  std::vector<i64> shape;
+  AxisNumbers x_axes, index_axes;
+  std::vector<int> indexed;
+  bool tupled;
+};
+
+// As in _rules/modes.py.
+struct Mode {
+  bool counts_from_end, raises;
+};
+
+Mode parse_mode(bool counts_from_end, std::string_view stray) {
+  if (stray != "raise" && stray != "ignore") throw py::value_error("the loops lack this mode");
+  return {counts_from_end, stray == "raise"};
+}
+
+const FoldLoops& find_fold(std::string_view name) {
+  if (const FoldLoops* const fold = find_float_fold(name)) return *fold;
+  if (const FoldLoops* const fold = find_integer_fold(name)) return *fold;
+  throw py::value_error("the loops lack the fold " + std::string(name));
+}
+
+char* data_of(const Array& array) { return static_cast<char*>(const_cast<void*>(array.data())); }
+
+// 0 where the array is broadcast.
+i64 stride_of(const Array& array, std::optional<int> axis) {
+  const bool has_axis = axis && *axis >= 0 && *axis < array.ndim();
+  return has_axis && array.shape()[*axis] != 1 ? array.strides()[*axis] : 0;
+}
+
+Integers integers_of(const Array& array) { return {array.itemsize(), array.dtype().kind() == 'i'}; }
+
+Bounds bounds_of(i64 size, Integers integers, Mode mode, Fault& fault) {
+  return {u64(size), mode.counts_from_end && integers.is_signed, mode.raises ? &fault : nullptr};
+}
+
+Fill fill_of(const MaybeArray& fill, const Array& out) {
+  return {fill ? data_of(*fill) : nullptr, out.itemsize()};
+}
+
+Nest copy_nest(const Array& source, const Array& target) {
+  Nest nest = {{data_of(target), nullptr, data_of(source)}, {}};
+  for (int a = 0, missing = int(target.ndim() - source.ndim()); a < target.ndim(); ++a) {
+    nest.axes.push({target.shape()[a], stride_of(target, a), 0, stride_of(source, a - missing)});
+  }
+  return nest;
+}
+
+Nest index_nest(const Array& indices, int rank) {
+  Nest nest = {{nullptr, data_of(indices), nullptr}, {}};
+  for (int a = 0; a < rank; ++a) nest.axes.push({indices.shape()[a], 0, stride_of(indices, a), 0});
+  return nest;
+}
+
+IndexMap index_map(const Indexing& indexing, const Array& places, const Array& indices,
+                   const Array& values, Mode mode, Fault& fault) {
+  IndexMap map = {{{data_of(places), data_of(indices), data_of(values)}, {}}, {}};
+  const int rank = int(indexing.shape.size()), missing = rank - int(values.ndim());
+  for (int a = 0; a < rank; ++a) {
+    map.nest.axes.push({indexing.shape[a], stride_of(places, indexing.x_axes[a]),
+                        stride_of(indices, indexing.index_axes[a]), stride_of(values, a - missing)});
+  }
+  Selector& selector = map.selector;
+  selector.integers = integers_of(indices);
+  selector.component_step = indexing.tupled ? stride_of(indices, indices.ndim() - 1) : 0;
+  for (const int axis : indexing.indexed) {
+    const Bounds bounds = bounds_of(places.shape()[axis], selector.integers, mode, fault);
+    selector.components.push({bounds, stride_of(places, axis)});
+  }
+  return map;
+}
+
+// Giving up the GIL may mean a wait of milliseconds to get it back, so short work keeps it.
+template <class Work> void unlocked(i64 bytes, const Tuning& tuning, const Work& work) {
+  if (bytes < tuning.unlocked_bytes) return work();
+  // Not by a destructor: at exit, Python may end a daemon thread by unwinding from this call.
+  PyThreadState* const thread = PyEval_SaveThread();
+  work();
+  PyEval_RestoreThread(thread);
+}
+
+// Runs a gather or a scatter. Its indices are checked first, unless nobody would see a result that
+// is cut short and the operation reads them all.
+template <class Operation>
+bool run_indexed(const Operation& operation, const IndexMap& map, Nest indices, bool is_fresh,
+                 Mode mode, const Fault& fault, const Tuning& tuning) {
+  // NumPy asks for huge pages, and reports to tracemalloc.
+  std::optional<py::array_t<char>> memory;
+  char* scratch = nullptr;
+  if (operation.scratch_bytes()) {
+    scratch = memory.emplace(operation.scratch_bytes() + kCacheLine).mutable_data();
+    scratch += -reinterpret_cast<uintptr_t>(scratch) % kCacheLine;
+  }
+  const bool checks_first = mode.raises && !(is_fresh && map.nest.size() && map.places().size());
+  unlocked(operation.bytes() + indices.size(), tuning, [&] {
+    for (int c = 0; checks_first && c < map.selector.components.size(); ++c) {
+      check_indices(indices, map.selector.integers, map.selector.components[c].bounds, tuning);
+      indices.start.index += map.selector.component_step;
+    }
+    if (!fault) operation.run(scratch);
+  });
+  return !fault;
+}
+
+void copy_array(const Tuning& tuning, const Array& source, const Array& target) {
+  const Nest nest = copy_nest(source, target);
+  const i64 item_size = target.itemsize();
+  unlocked(2 * target.nbytes(), tuning, [&] { copy(nest, item_size, tuning); });
+}
+
+bool gather_array(const Tuning& tuning, const Indexing& indexing, const Array& x,
+                  const Array& indices, const MaybeArray& fill, const Array& out, Mode mode,
+                  bool is_fresh) {
+  Fault fault = false;
+  const IndexMap map = index_map(indexing, x, indices, out, mode, fault);
+  return run_indexed(Gather(map, fill_of(fill, out), tuning), map,
+                     index_nest(indices, int(indices.ndim()) - indexing.tupled), is_fresh, mode,
+                     fault, tuning);
+}
+
+bool scatter_array(const Tuning& tuning, const Indexing& indexing, const Array& x,
+                   const Array& indices, const Array& updates, const Array& out,
+                   const FoldLoops* fold, bool include_self, Mode mode, bool is_fresh) {
+  std::optional<DefaultFloatMode> float_mode;
+  if (fold) float_mode.emplace();
+  Fault fault = false;
+  const IndexMap map = index_map(indexing, out, indices, updates, mode, fault);
+  Nest initial = copy_nest(x, out);
+  if (x.is(out)) initial.axes.push({0, 0, 0, 0});
+  return run_indexed(Scatter(map, out.itemsize(), initial, {fold, include_self}, tuning), map,
+                     index_nest(indices, int(indices.ndim()) - indexing.tupled), is_fresh, mode,
+                     fault, tuning);
+}
+
+bool group_array(const Tuning& tuning, const Array& indices, const Array& order,
+                 const Array& offsets, Mode mode) {
+  Fault fault = false;
+  const Nest nest = index_nest(indices, int(indices.ndim()));
+  const Integers integers = integers_of(indices);
+  const Bounds bounds = bounds_of(offsets.size() - 1, integers, mode, fault);
+  i64* const sorted = reinterpret_cast<i64*>(data_of(order));
+  i64* const cuts = reinterpret_cast<i64*>(data_of(offsets));
+  unlocked(2 * order.nbytes() + offsets.nbytes(), tuning,
+           [&] { group(nest, integers, bounds, sorted, cuts); });
+  return !fault;
+}
+
+IntegerList list_of(const Array& array) {
+  return {integers_of(array), data_of(array), stride_of(array, 0), array.size()};
+}
+
+bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& offsets,
+                          const MaybeArray& indices, const MaybeArray& weights,
+                          const MaybeArray& fill, const Array& out, const FoldLoops& fold,
+                          Mode mode, bool is_fresh) {
+  const DefaultFloatMode float_mode;
+  Fault fault = false;
+  Segments all = {};
+  all.offsets = list_of(offsets);
+  all.indices = indices ? list_of(*indices) : IntegerList{{0, false}, nullptr, 0, x.shape()[0]};
+  all.rows = {bounds_of(x.shape()[0], all.indices.integers, mode, fault), stride_of(x, 0)};
+  all.columns.start = {data_of(out), weights ? data_of(*weights) : nullptr, data_of(x)};
+  for (int a = 1; a < x.ndim(); ++a) {
+    const i64 weight_stride = weights ? stride_of(*weights, a) : 0;
+    all.columns.axes.push({x.shape()[a], stride_of(out, a), weight_stride, stride_of(x, a)});
+  }
+  all.columns.merge();
+  all.out_step = stride_of(out, 0);
+  if (weights) {
+    all.weight_step = stride_of(*weights, 0);
+    all.weights = weights->itemsize() == x.itemsize() ? Weights::kItems : Weights::kStates;
+  }
+  all.fold = &fold;
+  all.fill = fill_of(fill, out);
+  all.is_fresh = is_fresh;
+  unlocked(all.bytes(), tuning, [&] { segment_reduce(all, tuning); });
+  return !fault;
+}
+
+// For the arithmetic that NumPy does on gpuidx's behalf.
+py::object in_default_float_mode(const py::function& function, const py::args& arguments) {
+  const DefaultFloatMode float_mode;
+  return function(*arguments);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_gpuidx_loops, module) {
+  py::class_<Tuning>(module, "Tuning")
+      .def(py::init<i64, bool, i64, i64, i64, i64, i64, i64>(), py::arg("threads"),
+           py::arg("wide_vectors"), py::arg("thread_bytes"), py::arg("part_bytes"),
+           py::arg("strip_bytes"), py::arg("narrow_row_bytes"), py::arg("table_places"),
+           py::arg("unlocked_bytes"));
+  py::class_<Indexing>(module, "Indexing")
+      .def(py::init<std::vector<i64>, AxisNumbers, AxisNumbers, std::vector<int>, bool>());
+  py::class_<Mode>(module, "Mode").def(py::init(&parse_mode));
+  py::class_<FoldLoops>(module, "Fold");
+  module.def("find_fold", find_fold, py::return_value_policy::reference);
+  module.def("has_wide_vectors", has_wide_vectors);
+  module.def("in_default_float_mode", in_default_float_mode);
+  module.def("copy", copy_array);
+  module.def("gather", gather_array);
+  module.def("scatter", scatter_array);
+  module.def("group", group_array);
+  module.def("segment_reduce", segment_reduce_array);
+}

@@ -1,0 +1,173 @@
+#include "moves.h"
+
+#include "pool.h"
+#include "vectors.h"
+
+namespace {
+
+// Up to a few cache lines, a call of memcpy costs more than the copy.
+template <class Word> DEVICE void copy_contiguous(char* to, const char* from, i64 bytes) {
+  const auto both_ends = [&](auto size) INLINED {
+    memcpy(to, from, size);
+    memcpy(to + bytes - size, from + bytes - size, size);
+  };
+  if (bytes > 512) {
+    memcpy(to, from, bytes);
+  } else if (bytes >= 32) {
+    for (i64 done = 0; done < bytes - 32; done += 32) memcpy(to + done, from + done, 32);
+    memcpy(to + bytes - 32, from + bytes - 32, 32);
+  } else if (sizeof(Word) >= 16 || bytes >= 16) {
+    both_ends(Fixed<16>());
+  } else if (sizeof(Word) >= 8 || bytes >= 8) {
+    both_ends(Fixed<8>());
+  } else if (sizeof(Word) >= 4 || bytes >= 4) {
+    both_ends(Fixed<4>());
+  } else if (sizeof(Word) >= 2 || bytes >= 2) {
+    both_ends(Fixed<2>());
+  } else {
+    *to = *from;
+  }
+}
+
+template <class Word, class ToStep, class FromStep>
+DEVICE void copy_strided(char* __restrict to, ToStep to_step, const char* __restrict from,
+                         FromStep from_step, i64 count) {
+  for (i64 i = 0; i < count; ++i) store(to + i * to_step, load<Word>(from + i * from_step));
+}
+
+template <class Word>
+DEVICE void copy_row(char* to, i64 to_step, const char* from, i64 from_step, i64 count) {
+  constexpr Fixed<sizeof(Word)> kWord;
+  if (to_step == kWord && from_step == kWord) {
+    copy_contiguous<Word>(to, from, count * kWord);
+  } else if (to_step == kWord && from_step == 0) {
+    copy_strided<Word>(to, kWord, from, Fixed<0>(), count);
+  } else {
+#pragma GCC unroll 4
+    for (i64 i = 0; i < count; ++i) store(to + i * to_step, load<Word>(from + i * from_step));
+  }
+}
+
+struct Plane {
+  Cursor start;
+  Axis outer, inner;
+};
+
+template <class Word> struct CopyPlane {
+  DEVICE static void run(const Plane& plane) {
+    const auto [start, outer, inner] = plane;
+    constexpr i64 kWord = sizeof(Word);
+    const auto each_line = [start = start, outer = outer, count = inner.extent](auto step) INLINED {
+      for (i64 i = 0; i < outer.extent; ++i) {
+        const Cursor at = start.moved(outer, i);
+        copy_strided<Word>(at.place, Fixed<kWord>(), at.value, step, count);
+      }
+    };
+    if (inner.place == kWord && kWord < 16) {
+      if (inner.value == -kWord) return each_line(Fixed<-kWord>());
+      if (inner.value == 2 * kWord) return each_line(Fixed<2 * kWord>());
+      if (inner.value == 3 * kWord) return each_line(Fixed<3 * kWord>());
+    }
+    for (i64 i = 0; i < outer.extent; ++i) {
+      const Cursor at = start.moved(outer, i);
+      copy_row<Word>(at.place, inner.place, at.value, inner.value, inner.extent);
+    }
+  }
+};
+
+template <class Word> struct GatherItems {
+  DEVICE static void run(const Items& items) {
+    char fill[sizeof(Word)];
+    items.fill.write(fill, sizeof(Word));
+    each_item(
+        items, [](char* place, char* value) INLINED { store(value, load<Word>(place)); },
+        [word = load<Word>(fill)](char* value) INLINED { store(value, word); });
+  }
+};
+
+template <class Word> struct GatherRows {
+  DEVICE static void run(const Rows& rows) {
+    each_row<false>(rows, [&rows, row = rows.row](char* place, char* value) INLINED {
+      if (!RARELY(!place)) return copy_row<Word>(value, row.value, place, row.place, row.extent);
+      if (row.value == sizeof(Word)) return rows.fill.write(value, row.extent * sizeof(Word));
+      for (i64 i = 0; i < row.extent; ++i) rows.fill.write(value + i * row.value, sizeof(Word));
+    });
+  }
+};
+
+template <class Word> struct OverwriteItems {
+  DEVICE static void run(const Items& items) {
+    each_item(
+        items, [](char* place, char* value) INLINED { store(place, load<Word>(value)); },
+        [](char*) {});
+  }
+};
+
+template <class Word> struct OverwriteRows {
+  DEVICE static void run(const Rows& rows) {
+    each_row<true>(rows, [row = rows.row](char* place, char* value) INLINED {
+      copy_row<Word>(place, row.place, value, row.value, row.extent);
+    });
+  }
+};
+
+constexpr i64 kTile = 64;
+constexpr i64 kShortLine = 8;
+
+// Where the source lies across the target, square tiles keep both in the cache.
+bool pair_for_transposing(Nest& nest) {
+  if (std::abs(nest.innermost().value) <= kCacheLine) return false;
+  for (Axis& axis : nest.axes) {
+    if (!axis.value || std::abs(axis.value) >= kCacheLine) continue;
+    std::rotate(&axis, &axis + 1, nest.axes.end() - 1);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void copy(Nest nest, i64 item_size, const Tuning& tuning) {
+  if (!nest.size()) return;
+  nest.follow(&Axis::place);
+  const i64 word = nest.into_words(item_size);
+  const auto copy_plane = with_word(word, [&](auto type) {
+    return vectorised<CopyPlane<decltype(type)>, Plane>(tuning.wide_vectors);
+  });
+  share_nest(nest, 2 * nest.size() * word, tuning, [&](Nest part, i64) {
+    const bool is_across = pair_for_transposing(part);
+    Axis inner = part.pop(), outer = part.pop();
+    // A pixel's few channels make a poor inner loop.
+    const bool is_short = inner.extent < smaller(kShortLine, outer.extent) &&
+                          (inner.place != word || inner.value != word);
+    if (is_short) std::swap(inner, outer);
+    const i64 height = is_across ? kTile : outer.extent;
+    const i64 width = is_short ? 4 * kTile : is_across ? kTile : inner.extent;
+    part.each([&](Cursor at) {
+      for (i64 top = 0; top < outer.extent; top += height) {
+        for (i64 left = 0; left < inner.extent; left += width) {
+          Plane tile = {at.moved(outer, top).moved(inner, left), outer, inner};
+          tile.outer.extent = smaller(height, outer.extent - top);
+          tile.inner.extent = smaller(width, inner.extent - left);
+          copy_plane(tile);
+        }
+      }
+    });
+  });
+}
+
+Loops gather_loops(i64 word, const Tuning& tuning) {
+  return with_word(word, [&](auto type) {
+    using Word = decltype(type);
+    return Loops{run_plain<GatherItems<Word>, Items>,
+                 vectorised<GatherRows<Word>, Rows>(tuning.wide_vectors)};
+  });
+}
+
+Loops overwrite_loops(i64 word, const Tuning& tuning) {
+  return with_word(word, [&](auto type) {
+    using Word = decltype(type);
+    return Loops{run_plain<OverwriteItems<Word>, Items>,
+                 vectorised<OverwriteRows<Word>, Rows>(tuning.wide_vectors)};
+  });
+}

@@ -1,0 +1,137 @@
+// A scatter is cut into parts that share no place, and each part is written in one of three ways:
+//
+// In place, where an item can be its own state. Threads within a part each own some places.
+// Through cells, a table with a state for every place, where rows are narrow and places few.
+// Sorted by place, otherwise. That needs memory only for the updates, and writes each place once.
+#include "scatter.h"
+
+#include "moves.h"
+#include "pool.h"
+#include "sorted_fold.h"
+
+namespace {
+
+bool walks_both_alike(const Nest& nest) {
+  return std::all_of(nest.axes.begin(), nest.axes.end(),
+                     [](const Axis& axis) { return axis.extent == 1 || axis.place == axis.value; });
+}
+
+// The copy from an array of the same layout, `shift` bytes away.
+Nest from_twin(Nest places, uintptr_t shift) {
+  places.start.value = reinterpret_cast<char*>(uintptr_t(places.start.place) + shift);
+  for (Axis& axis : places.axes) axis.value = axis.place;
+  return places;
+}
+
+}  // namespace
+
+Scatter::Scatter(const IndexMap& map, i64 item_size, const Nest& initial, Writing writing,
+                 const Tuning& tuning)
+    : map_(map), initial_(initial), writing_(writing), tuning_(tuning), within_part_(tuning),
+      item_size_(item_size) {
+  if (writing.fold) {
+    word_ = writing.fold->item_size;
+    map_.nest.axes.push({item_size / word_, word_, 0, word_});  // a complex number's two parts
+    map_.nest.merge();
+  } else {
+    word_ = map_.nest.into_words(item_size);
+  }
+  const i64 places = map_.places().size();
+  bytes_ = places ? bytes_walked(map_.nest, word_) : 0;
+  if (!bytes_) return;
+
+  lines_ = Lines(map_, word_, bytes(), tuning);
+  const IndexMap first = lines_.part(map_, 0);
+  if (lines_.parts > 1) {
+    outer_threads_ = smaller(lines_.parts, tuning.threads_for(bytes()));
+    within_part_ = tuning.on_one_thread();
+    // A part's places are then in the cache when their updates come.
+    copies_by_part_ = places * word_ == initial.size() * item_size && walks_both_alike(initial);
+  }
+  if (lines_.are_packed) packed_bytes_ = in_whole_lines(first.places().size() * word_);
+  choose_way(first);
+}
+
+void Scatter::choose_way(const IndexMap& part) {
+  const FoldLoops* const fold = writing_.fold;
+  Nest slots = part.nest;
+  const i64 row_bytes = pop_row(slots).extent * word_;
+  const i64 places = part.places().size(), updates = part.nest.size();
+  const i64 threads = within_part_.threads_for(bytes_);
+  const bool is_narrow = row_bytes < tuning_.narrow_row_bytes;
+  const bool is_direct = !fold || (fold->is_direct && writing_.include_self);
+
+  const i64 tables = fold && fold->is_order_free ? std::clamp<i64>(updates / places / 4, 0, threads) : 0;
+  const bool tables_pay = tables > 1 || (tables && fold->is_slow_directly);
+  if (is_narrow && (is_direct ? tables_pay : places <= tuning_.table_places * updates)) {
+    way_ = Way::kThroughCells;
+    inner_threads_ = larger<i64>(tables, 1);
+    part_scratch_ = inner_threads_ * in_whole_lines(places * fold->cell_size);
+  } else if (!is_direct) {
+    way_ = Way::kSorted;
+    part_scratch_ = in_whole_lines(sorted_fold_scratch(part));
+  } else if (!is_narrow || places * word_ > 2 * tuning_.part_bytes) {
+    // Every owner reads every index, so narrow rows cannot keep many busy.
+    inner_threads_ = smaller(threads, larger<i64>(2, row_bytes / 16));
+  }
+}
+
+void Scatter::run(char* scratch) const {
+  if (!copies_by_part_) copy(initial_, item_size_, tuning_);
+  if (!bytes_) return;
+  const uintptr_t to_x = uintptr_t(initial_.start.value) - uintptr_t(initial_.start.place);
+  share(lines_.parts, outer_threads_, [&](i64 number, i64 worker) {
+    char* const own = scratch + worker * (packed_bytes_ + part_scratch_);
+    IndexMap part = lines_.part(map_, number);
+    if (!lines_.are_packed) {
+      if (copies_by_part_) copy(from_twin(part.places(), to_x), word_, within_part_);
+      return write(part, own);
+    }
+    const Nest unpack = part.redirect(own, word_);
+    Nest pack = reversed_roles(unpack);
+    if (copies_by_part_) pack.start.value = from_twin(unpack, to_x).start.value;
+    copy(pack, word_, within_part_);
+    write(part, own + packed_bytes_);
+    copy(unpack, word_, within_part_);
+  });
+}
+
+void Scatter::write(IndexMap part, char* scratch) const {
+  switch (way_) {
+    case Way::kInPlace: return write_in_place(part);
+    case Way::kThroughCells: return fold_through_cells(part, scratch);
+    case Way::kSorted:
+      return sorted_fold(part, *writing_.fold, writing_.include_self, within_part_, scratch);
+  }
+}
+
+void Scatter::write_in_place(const IndexMap& part) const {
+  const Loops loops = writing_.fold ? writing_.fold->in_place[tuning_.wide_vectors]
+                                    : overwrite_loops(word_, tuning_);
+  share(inner_threads_, inner_threads_, [&](i64 number, i64) {
+    const Owner owner = {u64(number), u64(inner_threads_)};
+    walk(part.nest, part.selector, loops, &owner);
+  });
+}
+
+// Several tables mean that the fold is order-free, so any share of the updates will do for each.
+void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
+  const FoldLoops& fold = *writing_.fold;
+  const i64 tables = inner_threads_, table_bytes = part_scratch_ / tables;
+  const Nest pairs = part.redirect(scratch, fold.cell_size);
+  const auto each_line = [&](void (*loop)(const Cells&)) {
+    share_nest(pairs, tables * table_bytes, within_part_, [&](Nest some, i64) {
+      const Axis line = some.pop();
+      some.each([&](Cursor at) { loop({at, line, writing_.include_self, tables, table_bytes}); });
+    });
+  };
+  each_line(fold.start_cells);
+  Tuning among_tables = within_part_;
+  among_tables.threads = tables;
+  share_nest(part.nest, bytes_, among_tables, [&](Nest some, i64 worker) {
+    const Owner everything;
+    some.start.place += worker * table_bytes;
+    walk(some, part.selector, fold.into_cells, &everything);
+  });
+  each_line(fold.finish_cells);
+}

@@ -1,0 +1,165 @@
+// Folding rows by segment. Threads share the segments, and the columns too where those are few.
+#include "segments.h"
+
+#include "pool.h"
+
+namespace {
+
+// Calls `use` with each batch of segments, and the number of its first.
+template <class Use> void each_offsets(const Segments& all, Span span, const Use& use) {
+  u64 room[kBatch];
+  for (i64 first = span.begin; first < span.end; first += kBatch - 1) {
+    const i64 count = smaller(kBatch - 1, span.end - first);
+    const Keys keys = all.offsets.read(first, count + 1, room);
+    use(Offsets{keys, all.offsets.integers.is_signed, u64(all.indices.count)}, first, count);
+  }
+}
+
+u64 offset_at(const Segments& all, i64 number) {
+  u64 room;
+  return all.offsets.read(number, 1, &room)[0];
+}
+
+// Indices within segments are judged as they are read, if nobody will see a result cut short.
+bool check(const Segments& all, const Tuning& tuning) {
+  Fault& fault = *all.rows.bounds.fault;
+  const u64 begin = offset_at(all, 0), end = offset_at(all, all.segment_count());
+  if (begin > end || end > u64(all.indices.count)) fault = true;
+  const i64 bytes = all.offsets.count * 8, parts = tuning.parts_for(bytes);
+  share(parts, tuning.threads_for(bytes), [&](i64 part, i64) {
+    each_offsets(all, part_of(all.segment_count(), part, parts), [&](Offsets some, i64, i64 count) {
+      bool decreases = false;
+      for (i64 i = 0; i < count; ++i) decreases |= some.keys[i] > some.keys[i + 1];
+      if (decreases) fault = true;
+    });
+  });
+  if (fault || !all.indices.integers.item_size) return !fault;
+  const i64 read_up_to = all.is_fresh && all.columns.size() ? end : begin;
+  for (const Span span : {Span{0, i64(begin)}, Span{read_up_to, all.indices.count}}) {
+    Nest indices = {{nullptr, all.indices.first, nullptr}, {}};
+    indices.axes.push({0, 0, all.indices.step, 0});
+    indices.keep(0, span);
+    check_indices(indices, all.indices.integers, all.rows.bounds, tuning);
+  }
+  return !fault;
+}
+
+// The rows of a stretch of positions, less those that are ignored. It runs on past the end of a
+// segment, so that the next one's rows can be fetched early.
+class Window {
+ public:
+  explicit Window(const Segments& all) : all_(all) {}
+
+  // Points the run at the terms from `position` on, and gives the position after them.
+  i64 take(i64 position, i64 end, i64 horizon, Run& run) {
+    if (position < span_.begin || position >= span_.end) {
+      fill({position, smaller(position + kBatch, larger(end, horizon))});
+    }
+    end = smaller(end, span_.end);
+    run.terms = terms_ + kept_before_[position - span_.begin];
+    run.count = terms_ + kept_before_[end - span_.begin] - run.terms;
+    return end;
+  }
+
+ private:
+  void fill(Span span) {
+    span_ = span;
+    const auto [bounds, stride] = all_.rows;
+    const bool is_indexed = all_.indices.integers.item_size;
+    u64 room[kBatch];
+    const Keys keys = is_indexed ? all_.indices.read(span.begin, span.length(), room) : Keys{};
+    char* const x = all_.columns.start.value;
+    char* const weights = const_cast<char*>(all_.columns.start.index);
+    const i64 weight_step = all_.weight_step;
+    i64 kept = 0;
+    for (i64 i = 0, p = span.begin; p < span.end; ++i, ++p) {
+      kept_before_[i] = u16(kept);
+      u64 row = is_indexed ? keys[i] : p;
+      if (bounds.admit(row)) terms_[kept++] = {weights + p * weight_step, x + i64(row) * stride};
+    }
+    kept_before_[span.length()] = u16(kept);
+    std::fill_n(terms_ + kept, Lookahead::kFarthest, Slot{});
+  }
+
+  const Segments& all_;
+  Span span_ = {0, 0};
+  Slot terms_[kBatch + Lookahead::kFarthest];
+  u16 kept_before_[kBatch + 1];
+};
+
+void fill_row(const Segments& all, char* target, Axis row) {
+  const i64 size = all.fold->item_size;
+  if (row.place == size) return all.fill.write(target, row.extent * size);
+  for (i64 c = 0; c < row.extent; ++c) all.fill.write(target + c * row.place, size);
+}
+
+void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tuning& tuning) {
+  const auto fold_run = all.fold->fold_run[tuning.wide_vectors];
+  const Cursor origin = all.columns.start;
+  u64 states[kRunColumns];
+  Run run = {nullptr, 0, at.value - origin.value, at.index - origin.index, row,
+             Lookahead(row.extent, row.value), all.weights, states, nullptr, false, true, true, 0};
+  Window window(all);
+  each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
+    const i64 horizon = offsets[count];
+    for (i64 s = 0; s < count; ++s) {
+      run.target = at.place + (first + s) * all.out_step;
+      run.total = 0;
+      run.begins = true;
+      for (i64 position = offsets[s], end = offsets[s + 1]; position < end; run.begins = false) {
+        position = window.take(position, end, horizon, run);
+        run.total += run.count;
+        run.ends = position == end;
+        fold_run(run);
+      }
+      if (!run.total) fill_row(all, run.target, row);
+    }
+  });
+}
+
+void fold_items(const Segments& all, Span segments, Cursor at) {
+  each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
+    all.fold->fold_thin_segments({offsets, count, at.value, all.rows,
+                                  {all.indices.first, all.indices.step},
+                                  all.indices.integers.item_size, {at.index, all.weight_step},
+                                  all.weights, at.place + first * all.out_step, all.out_step,
+                                  all.fill});
+  });
+}
+
+void fold_part(const Segments& all, Span segments, Nest columns, const Tuning& tuning) {
+  columns.axes.push({all.fill.item_size / all.fold->item_size, all.fold->item_size, 0,
+                     all.fold->item_size});  // a complex number's two parts
+  columns.merge();
+  const Axis row = pop_row(columns);
+  const auto [index_size, is_signed] = all.indices.integers;
+  const bool is_thin = row.extent == 1 && (index_size % 8 == 0 || (index_size == 4 && is_signed));
+  columns.each([&](Cursor at) {
+    if (is_thin) return fold_items(all, segments, at);
+    for (i64 column = 0; column < row.extent; column += kRunColumns) {
+      Axis strip = row;
+      strip.extent = smaller(kRunColumns, row.extent - column);
+      fold_rows(all, segments, at.moved(row, column), strip, tuning);
+    }
+  });
+}
+
+}  // namespace
+
+void segment_reduce(const Segments& all, const Tuning& tuning) {
+  if (all.rows.bounds.fault && !check(all, tuning)) return;
+  if (!all.segment_count() || !all.columns.size()) return;
+  const i64 threads = tuning.threads_for(all.bytes());
+  const i64 groups = smaller(all.segment_count(), tuning.parts_for(all.bytes()));
+  const int axis = axis_to_cut(all.columns, threads);
+  i64 strips = 1;
+  if (groups < threads && all.columns.axes.size()) {
+    const i64 most = all.columns.size() * all.fill.item_size / tuning.strip_bytes;
+    strips = std::clamp<i64>(most, 1, smaller(threads, all.columns.axes[axis].extent));
+  }
+  share(groups * strips, threads, [&](i64 part, i64) {
+    Nest columns = all.columns;
+    if (strips > 1) columns.keep(axis, part_of(columns.axes[axis].extent, part % strips, strips));
+    fold_part(all, part_of(all.segment_count(), part / strips, groups), columns, tuning);
+  });
+}

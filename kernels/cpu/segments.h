@@ -1,0 +1,32 @@
+#pragma once
+#include "fold_table.h"
+
+// A 1-D array of integers.
+struct IntegerList {
+  Integers integers;
+  const char* first;
+  i64 step, count;
+
+  Keys read(i64 start, i64 length, u64* room) const {
+    return integers.read(first + start * step, step, length, room);
+  }
+};
+
+struct Segments {
+  IntegerList offsets;
+  IntegerList indices;  // with an item size of 0, each position is its own row
+  Component rows;       // of x
+  Nest columns;         // of one row: places in out, indices in the weights, and values in x
+  i64 out_step, weight_step;
+  Weights weights;
+  const FoldLoops* fold;
+  Fill fill;
+  bool is_fresh;
+
+  i64 segment_count() const { return offsets.count - 1; }
+  i64 bytes() const {
+    return (indices.count + segment_count()) * (columns.size() * fold->item_size + 8);
+  }
+};
+
+void segment_reduce(const Segments& segments, const Tuning& tuning);

@@ -1,0 +1,28 @@
+// Compiles a loop twice on x86-64, for any processor and for AVX2, and chooses at run time.
+//
+// A loop is a struct with an always-inlined `run`, so that each copy gets its own instructions.
+#pragma once
+#include "arithmetic.h"
+
+template <class Loop, class Args> void run_plain(const Args& args) { Loop::run(args); }
+
+#ifdef __x86_64__
+template <class Loop, class Args> __attribute__((target("avx2"))) void run_avx2(const Args& args) {
+  Loop::run(args);
+}
+
+inline bool has_wide_vectors() { return __builtin_cpu_supports("avx2"); }
+
+template <class Loop, class Args> auto vectorised(bool wide) {
+  return wide ? run_avx2<Loop, Args> : run_plain<Loop, Args>;
+}
+#else
+inline bool has_wide_vectors() { return false; }
+
+template <class Loop, class Args> auto vectorised(bool) { return run_plain<Loop, Args>; }
+#endif
+
+// A stride that the compiler knows, which lets it use vectors.
+template <i64 Bytes> struct Fixed {
+  constexpr operator i64() const { return Bytes; }
+};

@@ -1,0 +1,85 @@
+#include "walk.h"
+
+namespace {
+
+// Appends slots from along an axis to a batch.
+void locate(Cursor at, Axis axis, const Selector& selector, Slot* __restrict slots) {
+  u64 room[kBatch];
+  if (!selector.components.size()) {
+    for (i64 i = 0; i < axis.extent; ++i) {
+      slots[i] = {at.moved(axis, i).place, at.moved(axis, i).value};
+    }
+  }
+  for (int c = 0; c < selector.components.size(); ++c) {
+    const auto [bounds, stride] = selector.components[c];
+    const Keys keys = selector.integers.read(at.index + c * selector.component_step, axis.index,
+                                             axis.extent, room);
+    for (i64 i = 0; i < axis.extent; ++i) {
+      Slot slot = c ? slots[i] : Slot{at.moved(axis, i).place, at.moved(axis, i).value};
+      u64 index = keys[i];
+      const bool is_kept = bounds.admit(index) && (!c || slot.place);
+      slot.place = is_kept ? slot.place + i64(index) * stride : nullptr;
+      slots[i] = slot;
+    }
+  }
+}
+
+i64 keep_owned(Slot* slots, i64 count, Owner owner) {
+  i64 kept = 0;
+  if (owner.count == 1) {
+    while (kept < count && slots[kept].place) ++kept;
+  }
+  for (i64 i = kept; i < count; ++i) {
+    const Slot slot = slots[i];
+    slots[kept] = slot;
+    kept += owner.owns(slot.place);
+  }
+  return kept;
+}
+
+}  // namespace
+
+void list_slots(Nest slots, const Selector& selector, const Owner* owner, BatchFunction function,
+                const void* context) {
+  const Axis line = slots.pop();
+  Slot batch[kBatch];
+  i64 count = 0;
+  const auto flush = [&] {
+    function(context, batch, owner ? keep_owned(batch, count, *owner) : count);
+    count = 0;
+  };
+  slots.each([&](Cursor at) {
+    for (i64 done = 0; done < line.extent;) {
+      Axis piece = line;
+      piece.extent = smaller(line.extent - done, kBatch - count);
+      locate(at.moved(line, done), piece, selector, batch + count);
+      done += piece.extent;
+      count += piece.extent;
+      if (count == kBatch) flush();
+    }
+  });
+  if (count) flush();
+}
+
+void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* owner, Fill fill) {
+  const Axis row = pop_row(nest);
+  if (row.extent > 1 || selector.components.size() != 1 || (owner && owner->count > 1)) {
+    return each_batch(nest, selector, owner, [&](const Slot* slots, i64 count) {
+      loops.rows({slots, count, row, fill});
+    });
+  }
+  const Axis line = nest.pop();
+  const i64 most = selector.integers.item_size == 8 ? line.extent : kBatch;
+  u64 room[kBatch];
+  nest.each([&](Cursor at) {
+    for (i64 done = 0; done < line.extent; done += most) {
+      Items items = {at.moved(line, done), line, selector.components[0], fill};
+      items.axis.extent = smaller(most, line.extent - done);
+      const Keys keys =
+          selector.integers.read(items.start.index, line.index, items.axis.extent, room);
+      items.start.index = keys.first;
+      items.axis.index = keys.step;
+      loops.items(items);
+    }
+  });
+}
