@@ -25,6 +25,7 @@ from bench.contest import Contender, Pace
 from bench.peers import Run
 from bench.peers.numpy_like import NumPyLikePeer
 from bench.peers.torch import TorchPeer, deterministic
+from bench.workloads import Workload
 from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._devices import Cuda
@@ -117,7 +118,7 @@ def measure(options: argparse.Namespace) -> int:
         )
     contenders = [ours(DROP, "drop", on_gpu), ours(RAISE, "raise", on_gpu), *peers(on_gpu)]
 
-    def hold(call: HostCall) -> report.Scores:
+    def hold(_: Workload, call: HostCall) -> report.Scores:
         wanted = right_answer(call, on_gpu)
         return contest.hold(call, wanted, [*contenders, device_copy(call, wanted.nbytes)], pace)
 

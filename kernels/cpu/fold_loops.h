@@ -39,7 +39,7 @@ template <class Fold> struct LoopsOf {
         if (kIsArithmetic && !RARELY(held != held)) return store(place, held);
         store(place, Fold::finish(bit_cast<State>(held), 0));
       };
-      each_item(items, fold, [](char*) {});
+      each_item<kItem, kItem>(items, fold, [](char*) {});
     }
   };
 
@@ -77,7 +77,8 @@ template <class Fold> struct LoopsOf {
   }
 
   static void items_into_cells(const Items& items) {
-    each_item(items, [](char* cell, char* value) INLINED { fold_cell(cell, value); }, [](char*) {});
+    each_item<sizeof(Cell), kItem>(
+        items, [](char* cell, char* value) INLINED { fold_cell(cell, value); }, [](char*) {});
   }
 
   static void rows_into_cells(const Rows& rows) {

@@ -79,7 +79,7 @@ template <class Word> struct GatherItems {
   DEVICE static void run(const Items& items) {
     char fill[sizeof(Word)];
     items.fill.write(fill, sizeof(Word));
-    each_item(
+    each_item<sizeof(Word), sizeof(Word)>(
         items, [](char* place, char* value) INLINED { store(value, load<Word>(place)); },
         [word = load<Word>(fill)](char* value) INLINED { store(value, word); });
   }
@@ -97,7 +97,7 @@ template <class Word> struct GatherRows {
 
 template <class Word> struct OverwriteItems {
   DEVICE static void run(const Items& items) {
-    each_item(
+    each_item<sizeof(Word), sizeof(Word)>(
         items, [](char* place, char* value) INLINED { store(place, load<Word>(value)); },
         [](char*) {});
   }

@@ -70,10 +70,19 @@ void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* 
   }
   const Axis line = nest.pop();
   const i64 most = selector.integers.item_size == 8 ? line.extent : kBatch;
+  // Where lines lie end to end and are read densely, one is fetched in order during another.
+  const Component component = selector.components[0];
+  const i64 line_bytes = nest.innermost().place;
+  const bool is_dense = line_bytes > 0 && line_bytes <= line.extent / 4 * kCacheLine;
+  const i64 next_step = is_dense ? ceil_div(line_bytes, line.extent / 4) : 0;
   u64 room[kBatch];
   nest.each([&](Cursor at) {
     for (i64 done = 0; done < line.extent; done += most) {
-      Items items = {at.moved(line, done), line, selector.components[0], fill};
+      Items items = {at.moved(line, done), line, component, fill, at.place, 0};
+      if (next_step) {
+        items.next_line = at.place + line_bytes + done / 4 * next_step;
+        items.next_step = next_step;
+      }
       items.axis.extent = smaller(most, line.extent - done);
       const Keys keys =
           selector.integers.read(items.start.index, line.index, items.axis.extent, room);

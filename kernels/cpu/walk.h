@@ -5,6 +5,7 @@
 // the loop can fetch those that come next while it works.
 #pragma once
 #include "indices.h"
+#include "vectors.h"
 
 // One of the axes that an index selects on.
 struct Component {
@@ -42,7 +43,12 @@ struct Items {
   Axis axis;
   Component component;
   Fill fill;
+  // The places of the next line, to be fetched `next_step` bytes further on every fourth item.
+  const char* next_line;
+  i64 next_step;
 };
+
+constexpr i64 kItemsAhead = 256;
 
 struct Slot {
   char* place;  // null for an ignored index
@@ -88,22 +94,46 @@ void each_batch(const Nest& slots, const Selector& selector, const Owner* owner,
 
 void walk(Nest nest, const Selector&, const Loops&, const Owner*, Fill fill = {});
 
-// The body of an `items` loop.
-template <class Act, class Skip> DEVICE void each_item(const Items& items, Act act, Skip skip) {
+// The body of an `items` loop, for places and values of the given sizes.
+template <i64 PlaceSize, i64 ValueSize, class Act, class Skip>
+DEVICE void each_item(const Items& items, Act act, Skip skip) {
   // Copies, since the compiler must take it that any store may change the originals.
   const Axis axis = items.axis;
   const Bounds bounds = items.component.bounds;
   const i64 stride = items.component.stride;
-  Cursor at = items.start;
-#pragma GCC unroll 2
-  for (i64 i = 0; i < axis.extent; ++i, at = at.moved(axis, 1)) {
+  const auto one = [&](Cursor at) INLINED {
     u64 index = load<u64>(at.index);
-    if (bounds.admit(index)) {
-      act(at.place + i64(index) * stride, at.value);
-    } else {
-      skip(at.value);
+    bounds.admit(index) ? act(at.place + i64(index) * stride, at.value) : skip(at.value);
+  };
+  Cursor at = items.start;
+  i64 left = axis.extent;
+  // The usual layout gets a loop with half the instructions.
+  const auto in_fours = [&](auto value_step, auto fetch) INLINED {
+    const Axis dense = {0, 0, 8, value_step};
+    for (; left >= 4; left -= 4, at = at.moved(dense, 4)) {
+      u64 four[4];
+      for (int i = 0; i < 4; ++i) four[i] = load<u64>(at.index + 8 * i);
+      if (RARELY(four[0] >= bounds.size || four[1] >= bounds.size || four[2] >= bounds.size ||
+                 four[3] >= bounds.size)) {
+#pragma GCC unroll 1
+        for (int i = 0; i < 4; ++i) one(at.moved(dense, i));
+        continue;
+      }
+      prefetch(at.index, kItemsAhead * 8);
+      prefetch(at.value, kItemsAhead * value_step);
+      fetch();
+      for (int i = 0; i < 4; ++i) act(at.place + four[i] * PlaceSize, at.value + i * value_step);
     }
+  };
+  if (!axis.place && axis.index == 8 && stride == PlaceSize) {
+    const auto next_line = [next = items.next_line, step = items.next_step]() mutable INLINED {
+      prefetch(next);
+      next += step;
+    };
+    if (axis.value == ValueSize) in_fours(Fixed<ValueSize>(), next_line);
+    if (axis.value == 0) in_fours(Fixed<0>(), next_line);
   }
+  for (; left; --left, at = at.moved(axis, 1)) one(at);
 }
 
 // Asks for the start of a row some time before it is needed. The hardware fetches the rest.
