@@ -123,60 +123,61 @@ template <class Fold> struct LoopsOf {
     return lifted(item);
   }
 
-  // Several rows to each pass over the states, which saves most of their loads and stores.
-  template <int Count, bool Weighted, class Step>
-  DEVICE static void fold_terms(const Run& run, i64 first, Step step, State* __restrict states) {
-    const char* rows[Count];
-    State weights[Count] = {};
-    for (int r = 0; r < Count; ++r) {
-      const Slot* const slot = run.terms + first + r;
-      run.lookahead.fetch(slot[run.lookahead.rows].value, run.value_shift);
-      rows[r] = slot->value + run.value_shift;
-      if constexpr (Weighted) weights[r] = weight_at(slot->place + run.weight_shift, run.weights);
+  // Folds a block of columns through all the rows, with its states in registers.
+  template <int Width, bool Weighted> DEVICE static void fold_block(const Run& run, i64 column) {
+    char* const target = run.target + column * run.row.place;
+    const i64 shift = run.value_shift + column * run.row.value;
+    Held held[Width];
+    if (!run.begins) {
+      memcpy(held, run.states + column, sizeof(held));
+    } else if (run.include_self) {
+      for (int c = 0; c < Width; ++c) held[c] = bit_cast<Held>(lifted(target + c * kItem));
+    } else {
+      for (int c = 0; c < Width; ++c) held[c] = bit_cast<Held>(Fold::identity());
     }
-    for (i64 c = 0, count = run.row.extent; c < count; ++c) {
-      State state = states[c];
-      for (int r = 0; r < Count; ++r) {
-        state = Fold::step(state, term<Weighted>(rows[r] + c * step, weights[r]));
+    for (const Slot *slot = run.terms, *const end = slot + run.count; slot < end; ++slot) {
+      const char* const later = slot[kTermsAhead].value;
+      for (i64 line = 0; line < Width * kItem; line += kCacheLine) prefetch(later, shift + line);
+      if (Width > 1) prefetch(later, shift + Width * kItem - 1);
+      const char* const row = slot->value + shift;
+      State weight = {};
+      if constexpr (Weighted) weight = weight_at(slot->place + run.weight_shift, run.weights);
+      VECTORISE_FIRST
+      for (int c = 0; c < Width; ++c) {
+        held[c] = step(held[c], term<Weighted>(row + c * kItem, weight));
       }
-      states[c] = state;
+    }
+    if (!run.ends) {
+      memcpy(run.states + column, held, sizeof(held));
+    } else if (const u64 total = run.total) {
+      VECTORISE_FIRST
+      for (int c = 0; c < Width; ++c) {
+        store(target + c * kItem, Fold::finish(bit_cast<State>(held[c]), total));
+      }
     }
   }
 
-  template <bool Weighted> DEVICE static void fold_all_terms(const Run& run, State* states) {
-    i64 i = 0;
-    if (run.row.value != kItem) {
-      for (; i < run.count; ++i) fold_terms<1, Weighted>(run, i, run.row.value, states);
+  template <bool Weighted> DEVICE static void fold_blocks(const Run& run) {
+    const i64 count = run.row.extent;
+    i64 column = 0;
+    const auto in_blocks_of = [&](auto width) INLINED {
+      constexpr int kWidth = int(decltype(width)());
+      for (; column + kWidth <= count; column += kWidth) fold_block<kWidth, Weighted>(run, column);
+    };
+    if (run.row.value == kItem && run.row.place == kItem) {
+      in_blocks_of(Fixed<(sizeof(State) < 8 ? 64 : 32)>());
+      in_blocks_of(Fixed<16>());
+      in_blocks_of(Fixed<4>());
     }
-    for (; i + 4 <= run.count; i += 4) fold_terms<4, Weighted>(run, i, kItem, states);
-    for (; i < run.count; ++i) fold_terms<1, Weighted>(run, i, kItem, states);
+    in_blocks_of(Fixed<1>());
   }
 
   struct FoldRun {
     DEVICE static void run(const Run& run) {
-      State* __restrict const states = reinterpret_cast<State*>(run.states);
-      char* const target = run.target;
-      const i64 count = run.row.extent;
-      const auto each_column = [&](auto act) INLINED {
-        const auto loop = [&](auto step) INLINED {
-          for (i64 c = 0; c < count; ++c) act(states[c], target + c * step);
-        };
-        run.row.place == kItem ? loop(kItem) : loop(run.row.place);
-      };
-      if (run.begins && run.include_self) {
-        each_column([](State& state, char* place) INLINED { state = lifted(place); });
-      } else if (run.begins) {
-        for (i64 c = 0; c < count; ++c) states[c] = Fold::identity();
+      if constexpr (kIsWeighable<Fold>) {
+        if (run.weights != Weights::kNone) return fold_blocks<true>(run);
       }
-      if (kIsWeighable<Fold> && run.weights != Weights::kNone) {
-        fold_all_terms<kIsWeighable<Fold>>(run, states);
-      } else {
-        fold_all_terms<false>(run, states);
-      }
-      if (!run.ends || !run.total) return;
-      each_column([total = run.total](State& state, char* place) INLINED {
-        store(place, Fold::finish(state, total));
-      });
+      fold_blocks<false>(run);
     }
   };
 

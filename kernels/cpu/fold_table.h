@@ -15,20 +15,20 @@ struct Cells {
 // What each position's row is multiplied by.
 enum class Weights { kNone, kItems, kStates };
 
-// The states of this many columns stay in the nearest cache while a run is folded.
+// How many columns' states are kept between two pieces of a run.
 constexpr i64 kRunColumns = 512;
+constexpr i64 kTermsAhead = 16;
 
 // Rows that fold into one place, or as many of them as are at hand.
 struct Run {
   // Each has its row as `value`, and its weight, if any, as `place`. They are followed by
-  // Lookahead::kFarthest more, which are only fetched.
+  // kTermsAhead more, which are only fetched.
   const Slot* terms;
   i64 count;
   i64 value_shift, weight_shift;  // to the first column
-  Axis row;                       // of at most kRunColumns
-  Lookahead lookahead;
+  Axis row;
   Weights weights;
-  u64* states;
+  u64* states;  // for a fold in several pieces, whose row then has at most kRunColumns
   char* target;
   bool include_self;
   bool begins, ends;

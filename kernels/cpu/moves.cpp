@@ -53,6 +53,23 @@ struct Plane {
   Axis outer, inner;
 };
 
+// The hardware fetches ahead only within a page, and so is late at the start of every row.
+constexpr i64 kPagesAhead = 4 * 4096;
+
+DEVICE void copy_rows_fetching(Cursor at, Axis rows, i64 bytes) {
+  const i64 ahead = ceil_div(2048, bytes);
+  for (i64 i = 0; i < rows.extent; ++i) {
+    const auto line = [&, row = at.moved(rows, i)](i64 done) INLINED {
+      prefetch(row.value, ahead * rows.value + done);
+      prefetch(row.place, ahead * rows.place + done);
+      memcpy(row.place + done, row.value + done, 32);
+      memcpy(row.place + done + 32, row.value + done + 32, 32);
+    };
+    for (i64 done = 0; done < bytes - kCacheLine; done += kCacheLine) line(done);
+    line(bytes - kCacheLine);
+  }
+}
+
 template <class Word> struct CopyPlane {
   DEVICE static void run(const Plane& plane) {
     const auto [start, outer, inner] = plane;
@@ -63,6 +80,10 @@ template <class Word> struct CopyPlane {
         copy_strided<Word>(at.place, Fixed<kWord>(), at.value, step, count);
       }
     };
+    const i64 bytes = inner.extent * kWord;
+    if (inner.place == kWord && inner.value == kWord && bytes >= kCacheLine && bytes <= kPagesAhead) {
+      return copy_rows_fetching(start, outer, bytes);
+    }
     if (inner.place == kWord && kWord < 16) {
       if (inner.value == -kWord) return each_line(Fixed<-kWord>());
       if (inner.value == 2 * kWord) return each_line(Fixed<2 * kWord>());

@@ -78,12 +78,12 @@ class Window {
       if (bounds.admit(row)) terms_[kept++] = {weights + p * weight_step, x + i64(row) * stride};
     }
     kept_before_[span.length()] = u16(kept);
-    std::fill_n(terms_ + kept, Lookahead::kFarthest, Slot{});
+    std::fill_n(terms_ + kept, kTermsAhead, Slot{});
   }
 
   const Segments& all_;
   Span span_ = {0, 0};
-  Slot terms_[kBatch + Lookahead::kFarthest];
+  Slot terms_[kBatch + kTermsAhead];
   u16 kept_before_[kBatch + 1];
 };
 
@@ -98,7 +98,7 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
   const Cursor origin = all.columns.start;
   u64 states[kRunColumns];
   Run run = {nullptr, 0, at.value - origin.value, at.index - origin.index, row,
-             Lookahead(row.extent, row.value), all.weights, states, nullptr, false, true, true, 0};
+             all.weights, states, nullptr, false, true, true, 0};
   Window window(all);
   each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
     const i64 horizon = offsets[count];

@@ -43,7 +43,7 @@ void fill_buckets(const IndexMap& slots, const Buckets& buckets, i64* ends, Slot
   i64 total = 0;
   for (i64 b = 0; b < buckets.count; ++b) total += std::exchange(ends[b], total);
   // Indices may change between the two passes. Then some slots stay empty, and others are lost.
-  std::fill_n(sorted, total + Lookahead::kFarthest, Slot{});
+  std::fill_n(sorted, total + kTermsAhead, Slot{});
   each_batch(slots.nest, slots.selector, &everything, [&](const Slot* batch, i64 count) {
     for (i64 i = 0; i < count; ++i) {
       if (i + 16 < count) prefetch(reinterpret_cast<char*>(sorted + ends[buckets.of(batch[i + 16])]));
@@ -66,11 +66,8 @@ void sort_by_place(Slot* first, Slot* last) {
 
 void fold_runs(const Slot* first, const Slot* last, Axis row, void (*fold_run)(const Run&),
                bool include_self) {
-  u64 states[kRunColumns];
-  const Lookahead lookahead(smaller(row.extent, kRunColumns), row.value);
   const Lookahead target(row.extent, row.place);
-  Run run = {first, 0, 0, 0, row, lookahead, Weights::kNone, states, nullptr, include_self,
-             true, true, 0};
+  Run run = {first, 0, 0, 0, row, Weights::kNone, nullptr, nullptr, include_self, true, true, 0};
   for (; run.terms < last; run.terms += run.count) {
     char* const place = run.terms->place;
     for (run.count = 1; run.terms + run.count < last && run.terms[run.count].place == place;) {
@@ -79,12 +76,8 @@ void fold_runs(const Slot* first, const Slot* last, Axis row, void (*fold_run)(c
     if (!place) continue;
     target.fetch(run.terms[run.count + 4].place);
     run.total = run.count + include_self;
-    for (i64 column = 0; column < row.extent; column += kRunColumns) {
-      run.row.extent = smaller(kRunColumns, row.extent - column);
-      run.value_shift = column * row.value;
-      run.target = place + column * row.place;
-      fold_run(run);
-    }
+    run.target = place;
+    fold_run(run);
   }
 }
 
@@ -93,7 +86,7 @@ void fold_runs(const Slot* first, const Slot* last, Axis row, void (*fold_run)(c
 i64 sorted_fold_scratch(const IndexMap& map) {
   IndexMap slots = map;
   pop_row(slots.nest);
-  return (slots.nest.size() + Lookahead::kFarthest) * sizeof(Slot) +
+  return (slots.nest.size() + kTermsAhead) * sizeof(Slot) +
          Buckets::most_for(slots) * sizeof(i64);
 }
 
@@ -103,7 +96,7 @@ void sorted_fold(const IndexMap& map, const FoldLoops& fold, bool include_self,
   const Axis row = pop_row(slots.nest);
   const Buckets buckets(slots);
   Slot* const sorted = reinterpret_cast<Slot*>(scratch);
-  i64* const ends = reinterpret_cast<i64*>(sorted + slots.nest.size() + Lookahead::kFarthest);
+  i64* const ends = reinterpret_cast<i64*>(sorted + slots.nest.size() + kTermsAhead);
   fill_buckets(slots, buckets, ends, sorted);
 
   const i64 bytes = bytes_walked(map.nest, fold.item_size), threads = tuning.threads_for(bytes);

@@ -22,6 +22,13 @@ inline bool has_wide_vectors() { return false; }
 template <class Loop, class Args> auto vectorised(bool) { return run_plain<Loop, Args>; }
 #endif
 
+// GCC would unroll a loop of 16 before its vectoriser sees it, and it would stay scalar.
+#ifdef __clang__
+#define VECTORISE_FIRST
+#else
+#define VECTORISE_FIRST _Pragma("GCC unroll 8")
+#endif
+
 // A stride that the compiler knows, which lets it use vectors.
 template <i64 Bytes> struct Fixed {
   constexpr operator i64() const { return Bytes; }

@@ -76,7 +76,16 @@ void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* 
   const bool is_dense = line_bytes > 0 && line_bytes <= line.extent / 4 * kCacheLine;
   const i64 next_step = is_dense ? ceil_div(line_bytes, line.extent / 4) : 0;
   u64 room[kBatch];
+  // A strip of columns is short lines far apart, which the hardware does not foresee.
+  const Axis across = nest.innermost();
+  const bool is_strip = line.place && line.extent <= kBatch &&
+                        std::abs(across.index) > 2 * line.extent * std::abs(line.index);
+  const Lookahead indices(line.extent, line.index), values(line.extent, line.value);
   nest.each([&](Cursor at) {
+    if (is_strip) {
+      indices.fetch(at.index, indices.rows * across.index);
+      values.fetch(at.value, indices.rows * across.value);
+    }
     for (i64 done = 0; done < line.extent; done += most) {
       Items items = {at.moved(line, done), line, component, fill, at.place, 0};
       if (next_step) {

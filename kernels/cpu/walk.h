@@ -139,12 +139,10 @@ DEVICE void each_item(const Items& items, Act act, Skip skip) {
 // Asks for the start of a row some time before it is needed. The hardware fetches the rest.
 class Lookahead {
  public:
-  static constexpr i64 kFarthest = 24;
-
   DEVICE Lookahead(i64 extent, i64 stride) : step_(stride < 0 ? -kCacheLine : kCacheLine) {
     lines_ = std::abs(stride) > kCacheLine ? 1 : ceil_div(extent * std::abs(stride), kCacheLine);
     lines_ = smaller<i64>(lines_, 16);
-    rows = larger<i64>(4, smaller(kFarthest, 48 / larger<i64>(lines_, 1)));
+    rows = larger<i64>(4, smaller<i64>(24, 48 / larger<i64>(lines_, 1)));
     last_ = lines_ == 16 ? 0 : (extent - 1) * stride;
   }
 
