@@ -15,6 +15,8 @@ def fold_name(fold: Fold | None, word: int) -> str:
     """Name a reduction of folds.h. An overwrite has no numbers, only words."""
     if fold is None:
         return f"Overwrite<{word_name(word)}>"
+    if fold.needs_exact_sum:
+        raise NotImplementedError("exact=True does not run on this device yet")
     if fold.kind == "bool":
         return "Any" if fold.reduction in ("add", "max") else "All"
     if fold.kind in ("float", "bfloat"):

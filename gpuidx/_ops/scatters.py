@@ -37,11 +37,12 @@ class Scatter(Indexed, Write):
         reduction: Any,
         include_self: Any,
         mode: Any,
+        exact: Any = False,
     ) -> Checked:
         x, indices = arguments.first("x", x), arguments.integers("indices", indices)
         axes = read_axes(arguments, addressing, axes)
         primitive = cls(
-            addressing, axes, parse_mode(mode), writing_of(x.dtype, reduction, include_self)
+            addressing, axes, parse_mode(mode), writing_of(x.dtype, reduction, include_self, exact)
         )
         return primitive, (x, indices, arguments.updates(updates, x.dtype))
 
@@ -52,7 +53,7 @@ class Scatter(Indexed, Write):
     @property
     def options(self) -> dict[str, Any]:
         fold, include_self = self.writing
-        folding = {"reduction": fold.reduction, "include_self": include_self} if fold else {}
+        folding = {**fold.options, "include_self": include_self} if fold else {}
         return {**self.axis_options, "mode": self.mode, **folding}
 
     def plan(self, *operands: Any) -> Indexing:
@@ -92,6 +93,7 @@ def scatter(
     batch_dims: int = 0,
     reduction: Reduction | None = None,
     include_self: bool = True,
+    exact: bool = False,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
@@ -114,6 +116,9 @@ def scatter(
     include_self : bool
         Whether a fold starts from the value in `x`. **A mean counts that value too**, so pass
         False for the mean of the updates alone. Places that no update reaches keep their value.
+    exact : bool
+        With ``"add"`` or ``"mean"``, give the true result, rounded once. The order of the updates
+        then changes no bit.
     mode : {"raise", "drop", "pad"}
         ``"raise"`` gives an `IndexError` for an index outside ``[-n, n)``, and waits for the GPU.
         ``"drop"`` ignores such an index. ``"pad"`` ignores negative indices too.
@@ -145,6 +150,7 @@ def scatter(
         reduction,
         include_self,
         mode,
+        exact,
     )
 
 
@@ -157,6 +163,7 @@ def scatter_elements(
     axis: int = 0,
     reduction: Reduction | None = None,
     include_self: bool = True,
+    exact: bool = False,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
@@ -164,7 +171,7 @@ def scatter_elements(
 
     Parameters
     ----------
-    x, axis, reduction, include_self, mode, out
+    x, axis, reduction, include_self, exact, mode, out
         As in `scatter`.
     indices : integer array or nested lists
         With as many axes as `x`. Off the axis it may be shorter than `x`, and then reaches only
@@ -190,6 +197,7 @@ def scatter_elements(
         reduction,
         include_self,
         mode,
+        exact,
     )
 
 
@@ -202,6 +210,7 @@ def scatter_nd(
     batch_dims: int = 0,
     reduction: Reduction | None = None,
     include_self: bool = True,
+    exact: bool = False,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
@@ -209,7 +218,7 @@ def scatter_nd(
 
     Parameters
     ----------
-    x, batch_dims, reduction, include_self, mode, out
+    x, batch_dims, reduction, include_self, exact, mode, out
         As in `scatter`.
     indices : integer array or nested lists
         Its last axis holds the ``k`` components of each index.
@@ -234,4 +243,5 @@ def scatter_nd(
         reduction,
         include_self,
         mode,
+        exact,
     )

@@ -12,7 +12,7 @@ from gpuidx._ops.eager import perform
 from gpuidx._ops.indexed import placed
 from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive
 from gpuidx._rules import shapes
-from gpuidx._rules.dtypes import Fold, check_weight_dtype, fold_of, require_integers
+from gpuidx._rules.dtypes import Fold, check_weight_dtype, exactness, fold_of, require_integers
 from gpuidx._rules.errors import bad_index, bad_segments
 from gpuidx._rules.modes import ParsedMode, parse_mode
 from gpuidx._rules.options import choice
@@ -92,11 +92,13 @@ class SegmentReduce(Primitive):
         reduction: Any,
         mode: Any,
         fill_value: Any,
+        exact: Any = False,
     ) -> Checked:
         x, offsets = arguments.first("x", x), arguments.integers("offsets", offsets)
         if indices is not None:
             indices = arguments.integers("indices", indices)
-        fold = fold_of(x.dtype, choice("reduction", reduction, REDUCTIONS))
+        reduction = choice("reduction", reduction, REDUCTIONS)
+        fold = fold_of(x.dtype, reduction, exact is not False and exactness(exact, reduction))
         if weights is not None:
             weights = arguments.values("weights", weights, x.dtype)
             check_weight_dtype(x.dtype, weights.dtype, fold)
@@ -105,7 +107,7 @@ class SegmentReduce(Primitive):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"mode": self.mode, "reduction": self.fold.reduction, "fill_value": self.fill}
+        return {"mode": self.mode, **self.fold.options, "fill_value": self.fill}
 
     def plan(self, *operands: Any) -> Shape:
         x, offsets, indices, weights = operands
@@ -172,6 +174,7 @@ def segment_reduce(
     indices: Any = None,
     weights: Any = None,
     reduction: Reduction = "add",
+    exact: bool = False,
     mode: Mode = "raise",
     fill_value: Any = 0,
     out: Any = None,
@@ -194,6 +197,8 @@ def segment_reduce(
         dtype of `x`, or float32 if that is a 16-bit float, and needs ``reduction="add"``.
         **Weights go by position**: after `group`, pass ``gather(weights, order)``.
     reduction : {"add", "mul", "min", "max", "mean"}
+    exact : bool
+        As in `scatter`. Each product with a weight is rounded first, as it is without `exact`.
     mode : {"raise", "drop", "pad"}
         As in `gather`; ignored indices are skipped. **Only "pad" reads -1 as padding.**
         ``"raise"`` also refuses offsets that decrease or leave ``[0, P]``; the others clamp them.
@@ -223,4 +228,5 @@ def segment_reduce(
         reduction,
         mode,
         fill_value,
+        exact,
     )

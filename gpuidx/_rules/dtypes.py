@@ -19,6 +19,19 @@ class Fold(NamedTuple):
     reduction: Reduction
     kind: Kind
     part_size: int
+    exact: bool = False  # as the caller asked
+
+    @property
+    def needs_exact_sum(self) -> bool:
+        """Whether `exact` can change a result. No array holds enough small integers to wrap."""
+        return self.exact and (
+            self.kind in ("float", "bfloat") or (self.reduction == "mean" and self.part_size >= 4)
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that ask for it."""
+        return {"reduction": self.reduction, **({"exact": True} if self.exact else {})}
 
 
 class Writing(NamedTuple):
@@ -116,7 +129,7 @@ _NUMBERS: dict[str, tuple[Kind, int, tuple[str, ...]]] = {
 
 
 @lru_cache(maxsize=256)
-def fold_of(dtype: DType, reduction: str) -> Fold:
+def fold_of(dtype: DType, reduction: str, exact: bool = False) -> Fold:
     name = name_of(dtype)
     if name not in _NUMBERS:
         raise TypeError(
@@ -129,17 +142,27 @@ def fold_of(dtype: DType, reduction: str) -> Fold:
             f"reduction={reduction!r} is not defined for x of dtype {name}, which takes "
             + ", ".join(map(repr, reductions))
         )
-    return Fold(cast(Reduction, reduction), kind, part_size)
+    return Fold(cast(Reduction, reduction), kind, part_size, exact)
 
 
-def writing_of(dtype: DType, reduction: Any, include_self: Any) -> Writing:
+def exactness(exact: Any, reduction: str | None) -> bool:
+    if not flag("exact", exact):
+        return False
+    if reduction not in ("add", "mean"):
+        raise ValueError(f"exact=True needs reduction='add' or 'mean', not {reduction!r}")
+    return True
+
+
+def writing_of(dtype: DType, reduction: Any, include_self: Any, exact: Any = False) -> Writing:
     if type(include_self) is not bool:
         include_self = flag("include_self", include_self)
+    if reduction is not None:
+        reduction = choice("reduction", reduction, REDUCTIONS, "None, ")
+    if exact is not False:
+        exact = exactness(exact, reduction)
     if reduction is None:
         return _OVERWRITE
-    return Writing(
-        fold_of(dtype, choice("reduction", reduction, REDUCTIONS, "None, ")), include_self
-    )
+    return Writing(fold_of(dtype, reduction, exact), include_self)
 
 
 @lru_cache(maxsize=256)

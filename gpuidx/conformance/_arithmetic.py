@@ -2,6 +2,7 @@
 
 import math
 import struct
+from fractions import Fraction
 
 _QUIET_NANS = {
     "float16": b"\x00\x7e",
@@ -10,10 +11,17 @@ _QUIET_NANS = {
     "float64": b"\x00\x00\x00\x00\x00\x00\xf8\x7f",
 }
 _STRUCT_CODES = {"float16": "<e", "float32": "<f", "float64": "<d"}
+# The bits after the point, and the exponent of the least normal number.
+_GRIDS = {
+    "float16": (10, -14),
+    "bfloat16": (7, -126),
+    "float32": (23, -126),
+    "float64": (52, -1022),
+}
 
 
-def fold(dtype: str, reduction: str, items: list[bytes]) -> bytes:
-    """Fold one place's items from left to right."""
+def fold(dtype: str, reduction: str, items: list[bytes], exact: bool = False) -> bytes:
+    """Fold one place's items from left to right, or exactly."""
     if dtype == "bool":
         combine = any if reduction in ("add", "max") else all
         return bytes([combine(item != b"\0" for item in items)])
@@ -21,26 +29,29 @@ def fold(dtype: str, reduction: str, items: list[bytes]) -> bytes:
         half = len(items[0]) // 2
         part = f"float{8 * half}"
         real, imaginary = [item[:half] for item in items], [item[half:] for item in items]
-        return fold(part, reduction, real) + fold(part, reduction, imaginary)
+        return fold(part, reduction, real, exact) + fold(part, reduction, imaginary, exact)
     if "float" in dtype:
-        return _fold_floats(dtype, reduction, [_decode(dtype, item) for item in items])
-    return _fold_integers(dtype.startswith("int"), reduction, items)
+        return _fold_floats(dtype, reduction, [_decode(dtype, item) for item in items], exact)
+    return _fold_integers(dtype.startswith("int"), reduction, items, exact)
 
 
-def weighted_sum(dtype: str, items: list[bytes], weight_dtype: str, weights: list[bytes]) -> bytes:
+def weighted_sum(
+    dtype: str, items: list[bytes], weight_dtype: str, weights: list[bytes], exact: bool = False
+) -> bytes:
     products = [
         _round(dtype, _decode(dtype, item) * _decode(weight_dtype, weight))
         for item, weight in zip(items, weights, strict=True)
     ]
-    return _fold_floats(dtype, "add", products)
+    return _fold_floats(dtype, "add", products, exact)
 
 
-def _fold_integers(signed: bool, reduction: str, items: list[bytes]) -> bytes:
+def _fold_integers(signed: bool, reduction: str, items: list[bytes], exact: bool) -> bytes:
     size = len(items[0])
     values = [int.from_bytes(item, "little", signed=signed) for item in items]
     if reduction == "mean":
         lowest = -(2**63) if signed else 0
-        result = ((sum(values) - lowest) % 2**64 + lowest) // len(values)
+        total = sum(values) if exact else (sum(values) - lowest) % 2**64 + lowest
+        result = total // len(values)
     elif reduction == "mul":
         result = 1
         for value in values:
@@ -50,7 +61,9 @@ def _fold_integers(signed: bool, reduction: str, items: list[bytes]) -> bytes:
     return (result % 256**size).to_bytes(size, "little")
 
 
-def _fold_floats(dtype: str, reduction: str, values: list[float]) -> bytes:
+def _fold_floats(dtype: str, reduction: str, values: list[float], exact: bool) -> bytes:
+    if exact:
+        return _encode(dtype, _exactly(dtype, values, len(values) if reduction == "mean" else 1))
     if reduction in ("min", "max"):
         if any(map(math.isnan, values)):
             return _QUIET_NANS[dtype]
@@ -62,6 +75,24 @@ def _fold_floats(dtype: str, reduction: str, values: list[float]) -> bytes:
     if reduction == "mean":
         result = _round(dtype, result / _round(dtype, len(values)))
     return _encode(dtype, result)
+
+
+def _exactly(dtype: str, values: list[float], divisor: int) -> float:
+    """Give the value of `dtype` that is nearest to the true sum over the divisor."""
+    if unbounded := [value for value in values if not math.isfinite(value)]:
+        return sum(unbounded)
+    ratios = map(float.as_integer_ratio, values)
+    # In units of the least float64, all are whole.
+    total = sum(top << 1075 - bottom.bit_length() for top, bottom in ratios)
+    if not total:
+        return -0.0 if all(math.copysign(1, value) < 0 for value in values) else 0.0
+    size, (digits, least) = Fraction(abs(total), divisor << 1074), _GRIDS[dtype]
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()
+    exponent -= Fraction(2) ** exponent > size
+    step = Fraction(2) ** (max(exponent, least) - digits)
+    nearest = round(size / step) * step
+    magnitude = float(nearest) if nearest < 2**1024 else math.inf
+    return magnitude if total > 0 else -magnitude
 
 
 def _round(dtype: str, value: float) -> float:

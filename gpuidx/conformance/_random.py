@@ -12,8 +12,8 @@ from gpuidx._rules.types import DType, HostArray, Shape
 
 T = TypeVar("T")
 
-_MANTISSA_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
-_PARTS = {"complex64": "float32", "complex128": "float64"}
+MANTISSA_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
+PARTS = {"complex64": "float32", "complex128": "float64"}
 _RECORDS = {"record": [("id", "<u2"), ("score", "<f8"), ("tag", "S2")]}
 
 
@@ -51,9 +51,9 @@ class Random:
         """
         if flavor is None:
             return self.bits(shape, dtype)
-        if dtype in _PARTS:
-            return self.numbers((*shape, 2), _PARTS[dtype], flavor).view(dtype).reshape(shape)
-        if dtype in _MANTISSA_BITS:
+        if dtype in PARTS:
+            return self.numbers((*shape, 2), PARTS[dtype], flavor).view(dtype).reshape(shape)
+        if dtype in MANTISSA_BITS:
             return self._floats(shape, dtype, flavor)
         if dtype == "bool":
             # Mostly the identity, or every long fold would give the same answer.
@@ -77,7 +77,7 @@ class Random:
         return np.array(indices).astype(dtype)
 
     def _floats(self, shape: Shape, dtype: str, flavor: str) -> HostArray:
-        kind, digits = dtype_named(dtype), _MANTISSA_BITS[dtype]
+        kind, digits = dtype_named(dtype), MANTISSA_BITS[dtype]
         sign, unit = 1 << (8 * kind.itemsize - 1), 1 << digits
         infinity = sign - unit
         one = infinity >> 1 & infinity

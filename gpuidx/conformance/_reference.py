@@ -96,6 +96,7 @@ def segment_reduce(
     indices: Any = None,
     weights: Any = None,
     reduction: str = "add",
+    exact: bool = False,
     mode: str = "raise",
     fill_value: Any = 0,
     out: Array | None = None,
@@ -117,10 +118,10 @@ def segment_reduce(
         if not terms:
             item = _fill(fill_value, x)
         elif weights is None:
-            item = _arithmetic.fold(x.dtype.name, reduction, terms)
+            item = _arithmetic.fold(x.dtype.name, reduction, terms, exact)
         else:
             factors = [scales.item((p, *column)[: weights.ndim]) for p in kept]
-            item = _arithmetic.weighted_sum(x.dtype.name, terms, weights.dtype.name, factors)
+            item = _arithmetic.weighted_sum(x.dtype.name, terms, weights.dtype.name, factors, exact)
         items[segment, *column] = item
     return _store(items, np.empty(shape, x.dtype) if out is None else out)
 
@@ -210,6 +211,7 @@ def _write(
     updates: Any,
     reduction: str | None = None,
     include_self: bool = True,
+    exact: bool = False,
     mode: str = "raise",
     out: Array | None = None,
 ) -> Array:
@@ -225,7 +227,7 @@ def _write(
             items[place] = arrived[-1]
         else:
             own = [source.item(place)] if include_self else []
-            items[place] = _arithmetic.fold(x.dtype.name, reduction, own + arrived)
+            items[place] = _arithmetic.fold(x.dtype.name, reduction, own + arrived, exact)
     return _store(items, np.empty(x.shape, x.dtype) if out is None else out)
 
 

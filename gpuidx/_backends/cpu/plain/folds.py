@@ -21,7 +21,7 @@ class Folder:
     """States are 2-D, with a row for each place. A complex item is two states."""
 
     def __init__(self, fold: Fold) -> None:
-        self.reduction, self._kind, size = fold
+        self.reduction, self._kind, size = fold.reduction, fold.kind, fold.part_size
         self._is_float = self._kind in ("float", "bfloat")
         self._step = _STEPS[self.reduction]
         letter = "u" if self._kind in ("bool", "bfloat") else self._kind[0]
@@ -36,8 +36,8 @@ class Folder:
             self._step = np.maximum if self.reduction in ("add", "max") else np.minimum
         elif self.reduction == "mean" and not self._is_float:
             self.state = np.dtype(f"{letter}8")
-        self.is_direct = (
-            self.state == self._part and self.reduction != "mean" and fold.kind != "bool"
+        self.is_direct = self.state == self._part and not (
+            self.reduction == "mean" or fold.kind == "bool" or fold.needs_exact_sum
         )
 
     @property

@@ -1,16 +1,19 @@
 """Scatters. A fold keeps its states apart from `out` until it is done, unless `out` is new."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpuidx._backends.cpu import settings
+from gpuidx._backends.cpu.plain.blocks import blocks
+from gpuidx._backends.cpu.plain.exact import exact_rows
 from gpuidx._backends.cpu.plain.folds import Folder, folder_of
 from gpuidx._backends.cpu.plain.indices import check_indices
 from gpuidx._backends.cpu.plain.moves import copy
 from gpuidx._backends.cpu.plain.slots import Slots
 from gpuidx._backends.cpu.plain.table import Table
-from gpuidx._rules.dtypes import Writing
+from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import HostArray
@@ -40,7 +43,7 @@ def scatter(
         folder = folder_of(writing.fold)
         if fresh and writing.include_self and _fold_directly(folder, slots, x, updates, out):
             return
-        writes = iter([_folded_rows(folder, slots, x, updates, writing.include_self)])
+        writes = iter([_folded_rows(writing.fold, slots, x, updates, writing.include_self)])
     if x is not out:
         copy(x, out)
     table = Table(out, slots.place_rank)
@@ -62,10 +65,10 @@ def _fold_directly(
 
 
 def _folded_rows(
-    folder: Folder, slots: Slots, x: HostArray, updates: HostArray, include_self: bool
+    fold: Fold, slots: Slots, x: HostArray, updates: HostArray, include_self: bool
 ) -> tuple[HostArray, HostArray]:
     """Give the keys that the updates reach, and what their rows become."""
-    row_count = x.size // slots.width
+    folder, row_count = folder_of(fold), x.size // slots.width
     # Time and memory must follow the updates, so a larger x has states only where it is reached.
     is_dense = row_count <= settings.current.table_places * math.prod(slots.shape)
     if is_dense:
@@ -76,12 +79,24 @@ def _folded_rows(
     states = folder.lift(Table(x, slots.place_rank).read(listed), slots.width)
     if not include_self:
         states[...] = folder.identity
+
+    def terms() -> Iterator[tuple[HostArray, HostArray]]:
+        for keys, rows in slots.kept(updates):
+            yield keys if is_dense else listed.searchsorted(keys), folder.lift(rows, slots.width)
+
+    def all_terms() -> Iterator[tuple[HostArray, HostArray]]:
+        for span, _ in blocks((len(listed),), slots.width) if include_self else ():
+            yield np.arange(span.start, span.stop), states[span]
+        yield from terms()
+
     counts = np.zeros(len(listed), np.int64)
-    for keys, rows in slots.kept(updates):
-        numbers = keys if is_dense else listed.searchsorted(keys)
-        folder.step(states, numbers, folder.lift(rows, slots.width))
+    for numbers, rows in terms():
+        if not fold.needs_exact_sum:
+            folder.step(states, numbers, rows)
         np.add.at(counts, numbers, 1)
-    if not counts.all():
-        listed, states, counts = (array[counts != 0] for array in (listed, states, counts))
-    rows = folder.finish(states, counts + include_self, x.dtype)
-    return listed, rows.reshape(-1, *slots.row_shape)
+    if fold.needs_exact_sum:
+        rows = exact_rows(fold, all_terms, counts + include_self, states.shape[1], x.dtype)
+    else:
+        rows = folder.finish(states, counts + include_self, x.dtype)
+    reached = slice(None) if counts.all() else counts != 0
+    return listed[reached], rows[reached].reshape(-1, *slots.row_shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuidx._backends import OutOfRangeError
 from gpuidx._backends.cpu.plain.blocks import blocks
+from gpuidx._backends.cpu.plain.exact import exact_rows
 from gpuidx._backends.cpu.plain.folds import folder_of
 from gpuidx._backends.cpu.plain.indices import check_component, resolve
 from gpuidx._backends.cpu.plain.moves import copy
@@ -51,20 +52,29 @@ def segment_reduce(
     states = np.full((len(out), parts), folder.identity, folder.state)
     counts = np.zeros(len(out), np.int64)
     cuts = np.clip(offsets.astype(f"{offsets.dtype.kind}8"), 0, position_count).astype(np.int64)
-    for segments, positions in _positions(cuts, width) if x.size else ():
-        rows, found = (
-            (positions, None) if indices is None else resolve(indices[positions], len(x), mode)
-        )
-        if found is not None:
-            segments, rows, positions = segments[found], rows[found], positions[found]
-        terms = folder.lift(Table(x, 1).read(rows), width)
-        if weights is not None:
-            heads = math.prod(weights.shape[1:])
-            scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions], heads)
-            terms = terms.reshape(-1, heads, width // heads) * scales[..., None]
-        folder.step(states, segments, terms)
+
+    def terms() -> Iterator[tuple[HostArray, HostArray]]:
+        for segments, positions in _positions(cuts, width) if x.size else ():
+            rows, found = (
+                (positions, None) if indices is None else resolve(indices[positions], len(x), mode)
+            )
+            if found is not None:
+                segments, rows, positions = segments[found], rows[found], positions[found]
+            lifted = folder.lift(Table(x, 1).read(rows), width)
+            if weights is not None:
+                heads = math.prod(weights.shape[1:])
+                scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions], heads)
+                lifted = lifted.reshape(-1, heads, width // heads) * scales[..., None]
+            yield segments, lifted.reshape(-1, parts)
+
+    for segments, rows in terms():
+        if not fold.needs_exact_sum:
+            folder.step(states, segments, rows)
         np.add.at(counts, segments, 1)
-    result = folder.finish(states, counts, x.dtype)
+    if fold.needs_exact_sum:
+        result = exact_rows(fold, terms, counts, parts, x.dtype)
+    else:
+        result = folder.finish(states, counts, x.dtype)
     raw(result)[counts == 0] = 0 if fill is None else raw(fill)
     copy(result.reshape(out.shape), out)
 
