@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuidx._rules.shapes import Part
 from gpuidx._rules.types import WHOLE, Shape
 from gpuidx._rules.wording import valid_indices
-from gpuidx.graph._sizes import Extent, Size, combine, evaluate, show_slice
+from gpuidx.graph._sizes import Extent, Size, combine, show_slice
 
 
 class Span(NamedTuple):
@@ -40,9 +40,9 @@ class Cuts(tuple[Chain, ...]):
             return Part((), extents)
         return Part((*map(_slice, shape, self), ...), extents)
 
-    def with_sizes(self, sizes: Mapping[str, int]) -> "Cuts":
+    def with_sizes(self, sizes: Mapping[Extent, int]) -> "Cuts":
         def known(cut: Span | range) -> Span | range:
-            return Span(*(evaluate(each, sizes) for each in cut)) if isinstance(cut, Span) else cut
+            return Span(*(sizes.get(each, each) for each in cut)) if isinstance(cut, Span) else cut
 
         return Cuts(tuple(map(known, chain)) for chain in self)
 

@@ -53,6 +53,9 @@ def source(graph: Graph, is_single: bool) -> str:
     constants, body = [], ["_sizes = {}"]
     for name, value in graph.inputs.items():
         body.append(f"_check_input({name!a}, {names[value]}, {_spec(value)}, _sizes)")
+    for size in dict.fromkeys(graph.option_sizes):
+        if size.is_long:
+            body.append(f"_{size.label} = {_expression(size)}")
     for value in graph.constants:
         names[value] = f"_v{len(names)}"
         constants.append(f"{names[value]} = {_array(value.constant)}\n")
@@ -96,12 +99,16 @@ def _literal(value: Any) -> str:
         return hex(value)  # Python refuses to read a decimal of thousands of digits
     if not isinstance(value, Size):
         return ascii(value)
-    if value.operation == "name":
-        return f"_sizes[{value.operands[0]!a}]"
-    operands = map(_literal, value.operands)
-    if value.operation.isalpha():
-        return f"_{value.operation}({', '.join(operands)})"
-    return f"({f' {value.operation} '.join(operands)})"
+    return f"_{value.label}" if value.is_long else _expression(value)
+
+
+def _expression(size: Size) -> str:
+    if size.operation == "name":
+        return f"_sizes[{size.operands[0]!a}]"
+    operands = map(_literal, size.operands)
+    if size.operation.isalpha():
+        return f"_{size.operation}({', '.join(operands)})"
+    return f"({f' {size.operation} '.join(operands)})"
 
 
 def _spec(value: Value) -> str:

@@ -1,12 +1,15 @@
 """A program's values and operators."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from gpuidx._ops.primitive import Primitive, Viewing
 from gpuidx._rules.shapes import Part, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape
+from gpuidx.graph._cuts import Cuts
+from gpuidx.graph._sizes import Extent, Size, in_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,7 @@ class Node:
     operands: tuple[Any, ...]  # each a Value, or None for one that is left out
     results: tuple[Value, ...]
     in_place: bool = False
+    origin: str = ""  # what an error calls the part of a model that it came from
 
     @property
     def op(self) -> str:
@@ -34,10 +38,21 @@ class Node:
         """Whether values, and not only shapes, can make it raise."""
         return self.primitive.mode.raises
 
+    @property
+    def named_options(self) -> dict[str, Cuts | Size]:
+        """The primitive's fields that may depend on named sizes."""
+        given = {each.name: getattr(self.primitive, each.name) for each in fields(self.primitive)}
+        return {name: value for name, value in given.items() if isinstance(value, Cuts | Size)}
 
-def node_of(primitive: Primitive, *operands: Value | None) -> Node:
+    @property
+    def option_extents(self) -> list[Extent]:
+        options = self.named_options.values()
+        return [e for each in options for e in (each.bounds if isinstance(each, Cuts) else [each])]
+
+
+def node_of(primitive: Primitive, *operands: Value | None, origin: str = "") -> Node:
     results = primitive.results(primitive.plan(*operands), operands[0])
-    return Node(primitive, operands, tuple(Value(*result) for result in results))
+    return Node(primitive, operands, tuple(Value(*result) for result in results), origin=origin)
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,21 @@ class Graph:
     def constants(self) -> list[Value]:
         used = (value for node in self.nodes for value in node.operands if value)
         return list(dict.fromkeys(value for value in used if value.constant is not None))
+
+    @cached_property
+    def option_sizes(self) -> list[Size]:
+        """The sizes that a call must work out, in order."""
+        return in_order(extent for node in self.nodes for extent in node.option_extents)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # pickle and deepcopy recurse, so they must meet the parts of each size before the whole.
+        values = [value for node in self.nodes for value in (*node.operands, *node.results)]
+        extents = [extent for value in values if value for extent in value.shape]
+        return in_order([*self.option_sizes, *extents]), self.inputs, self.nodes, self.outputs
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, inputs, nodes, outputs = state
+        vars(self).update(inputs=inputs, nodes=nodes, outputs=outputs)
 
 
 @dataclass(eq=False, slots=True)

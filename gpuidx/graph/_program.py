@@ -56,11 +56,11 @@ def compile(function: Callable[..., Any], /, *specs: Spec) -> "Program":
     for name, given in bound.items():
         is_one = isinstance(given, Spec)
         inputs.update({name: given} if is_one else {f"{name}[{i}]": s for i, s in enumerate(given)})
-    return trace(function, inputs)
+    return trace(function, inputs, Tracer())
 
 
-def trace(function: Callable[..., Any], specs: dict[str, Spec]) -> "Program":
-    tracer, inputs = Tracer(), {}
+def trace(function: Callable[..., Any], specs: dict[str, Spec], tracer: Tracer) -> "Program":
+    inputs = {}
     for name, spec in specs.items():
         shape: Any = tuple(named(each) if isinstance(each, str) else each for each in spec.shape)
         inputs[name] = Value(shape, spec.dtype)
@@ -78,7 +78,10 @@ def trace(function: Callable[..., Any], specs: dict[str, Spec]) -> "Program":
 
 
 class Program:
-    """What `compile` gives. Any number of threads may call it at once."""
+    """What `compile` gives. Any number of threads may call it at once.
+
+    It can be copied, and pickled for another process that has the same version of gpuidx.
+    """
 
     def __init__(self, graph: Graph, pack: Callable[[Sequence[Any]], Any] | None) -> None:
         self._graph, self._pack, self._names = graph, pack, list(graph.inputs)
@@ -87,6 +90,10 @@ class Program:
         self._placed: dict[Any, list[Any]] = {}
         self._placing = threading.Lock()
         self._schedule = lru_cache(maxsize=256)(partial(_schedule, graph))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The rest are caches, some of them on a device.
+        return Program, (self._graph, self._pack)
 
     @property
     def inputs(self) -> tuple[Spec, ...]:

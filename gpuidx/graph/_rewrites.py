@@ -18,6 +18,9 @@ from gpuidx._rules.types import HostArray
 from gpuidx.graph._cuts import Chain, Cuts, extent_after
 from gpuidx.graph._nodes import Graph, Node, Reshape, Value, node_of
 
+# Merging a slice plans all its cuts again, so with no limit the time would grow as their square.
+_MOST_MERGED_CUTS = 16
+
 
 def optimized(graph: Graph) -> Graph:
     rewriter, renamed = _Rewriter(), dict[Value | None, Any]()
@@ -26,16 +29,16 @@ def optimized(graph: Graph) -> Graph:
         renamed.update(
             zip(node.results, rewriter.add(replace(node, operands=operands)), strict=True)
         )
-    outputs: list[Value] = []
+    outputs: dict[Value, None] = {}
     for value in (renamed.get(value, value) for value in graph.outputs):
         # Each result is an array of its own.
         if value not in rewriter.makers or value in outputs:
             (value,) = rewriter.keep(node_of(Slice(Cuts([()] * len(value.shape))), value))
-        outputs.append(value)
-    nodes = _used(rewriter.nodes, outputs)
+        outputs[value] = None
+    nodes = _used(rewriter.nodes, {*outputs})
     for node in nodes:
         _check_constant_indices(node)
-    return Graph(graph.inputs, _in_place_where_possible(nodes, outputs), outputs)
+    return Graph(graph.inputs, _in_place_where_possible(nodes, {*outputs}), [*outputs])
 
 
 class _Rewriter:
@@ -85,7 +88,9 @@ class _Rewriter:
         (source,) = maker.operands
         earlier: Any = maker.primitive
         if type(earlier) is not Reshape:
-            return self._view(Slice(Cuts(map(tuple.__add__, earlier.window, cuts))), source)
+            merged = Cuts(map(tuple.__add__, earlier.window, cuts))
+            is_short = max(map(len, merged)) <= _MOST_MERGED_CUTS
+            return self._view(Slice(merged), source) if is_short else None
         # Slice ahead of the reshape, where there may be another slice to merge with.
         pairs = list(zip(earlier.axes, cuts, strict=True))
         if not all(_keeps_one(chain) for axis, chain in pairs if axis is None):
@@ -126,7 +131,7 @@ def _evenly_spaced(indices: HostArray, size: Any, mode: ParsedMode) -> range | N
     return picks if list(picks) == listed and (first < 0) == (listed[-1] < 0) else None
 
 
-def _used(nodes: list[Node], outputs: list[Value]) -> list[Node]:
+def _used(nodes: list[Node], outputs: set[Value]) -> list[Node]:
     needed, kept = set(outputs), []
     for node in reversed(nodes):
         if needed.intersection(node.results):
@@ -141,10 +146,10 @@ def _check_constant_indices(node: Node) -> None:
     indexing, indices = node.primitive.plan(*node.operands), node.operands[1].constant
     is_known = indices is not None and all(type(size) is int for size in indexing.sizes)
     if is_known and (error := first_bad_index(indices, indexing)):
-        raise IndexError(f"{node.op}: {error}")
+        raise IndexError(": ".join(filter(None, (node.origin, node.op, str(error)))))
 
 
-def _in_place_where_possible(nodes: list[Node], outputs: list[Value]) -> list[Node]:
+def _in_place_where_possible(nodes: list[Node], outputs: set[Value]) -> list[Node]:
     """A slice that is not a result stays a view, so whatever reads it reads what it came from."""
     owners: dict[Value, Value] = {}
     last_reads: dict[Value, Node] = {}

@@ -1,7 +1,7 @@
 """A graph for inputs of given shapes: checked once, and then run on any back end's views."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from gpuidx._ops.primitive import AnyBackend, Plan, Viewing, Write
 from gpuidx._rules.types import Shape
 from gpuidx.graph._cuts import Cuts
 from gpuidx.graph._nodes import Graph, Node, Value
-from gpuidx.graph._sizes import Size, evaluate, names_in
+from gpuidx.graph._sizes import Extent, Size, evaluate, names_in
 
 
 class _Step(NamedTuple):
@@ -28,6 +28,7 @@ class Schedule:
 
     def __init__(self, graph: Graph, input_shapes: Sequence[Shape]) -> None:
         sizes, origins = _bind(graph.inputs, input_shapes)
+        known = evaluate(graph.option_sizes, sizes)
         given = [*graph.inputs.values(), *graph.constants, None]
         made = [value for node in graph.nodes for value in node.results]
         numbers = {value: number for number, value in enumerate([*given, *made])}
@@ -39,7 +40,7 @@ class Schedule:
 
         self._steps = []
         for node in graph.nodes:
-            primitive = _with_sizes(node.primitive, sizes)
+            primitive = _with_sizes(node, known)
             operands = [sized[value] for value in node.operands]
             try:
                 plan = primitive.plan(*operands)
@@ -151,22 +152,14 @@ def _bind(
     return sizes, origins
 
 
-def _named_options(primitive: Any) -> Iterator[tuple[str, Cuts | Size]]:
-    for field in fields(primitive):
-        if isinstance(value := getattr(primitive, field.name), Cuts | Size):
-            yield field.name, value
-
-
-def _with_sizes(primitive: Any, sizes: Mapping[str, int]) -> Any:
+def _with_sizes(node: Node, sizes: Mapping[Extent, int]) -> Any:
     known = {
-        name: value.with_sizes(sizes) if isinstance(value, Cuts) else evaluate(value, sizes)
-        for name, value in _named_options(primitive)
+        name: value.with_sizes(sizes) if isinstance(value, Cuts) else sizes[value]
+        for name, value in node.named_options.items()
     }
-    return replace(primitive, **known)
+    return replace(node.primitive, **known)
 
 
 def _names(node: Node) -> list[str]:
     extents = [extent for value in node.operands if value for extent in value.shape]
-    for _, value in _named_options(node.primitive):
-        extents += value.bounds if isinstance(value, Cuts) else [value]
-    return list(names_in(*extents))
+    return names_in(extents + node.option_extents)

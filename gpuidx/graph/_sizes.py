@@ -1,16 +1,15 @@
 """Sizes that depend on names, and so are known only at a call."""
 
+import hashlib
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 # A whole number or a `Size`. The shape rules take either.
 Extent = Any
 
-# Each slice like x[: len(x) - 1] doubles the terms of a size, and the time to work it out.
-_MOST_TERMS = 10_000
+# Each slice like x[: len(x) - 1] doubles the text of a size. A longer one is shown by its label.
+_MOST_TERMS_SHOWN = 100
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "+": operator.add,
@@ -23,21 +22,32 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
 }
 
 
-@dataclass(frozen=True)
 class Size:
-    operation: str  # "name", or one of _FUNCTIONS
-    operands: tuple[Any, ...]
+    """A name, or a function of extents.
 
-    @cached_property
-    def terms(self) -> int:
-        return 1 + sum(each.terms for each in self.operands if isinstance(each, Size))
+    Sizes share their parts, and may be as deep as a program is long. So two are compared by a
+    digest, and `in_order` visits the parts without recursion.
+    """
 
-    def __post_init__(self) -> None:
-        if self.terms > _MOST_TERMS:
-            raise ValueError(
-                f"a size has grown past {_MOST_TERMS} terms; slice from the end, as in x[:-1], "
-                "or give the Spec a whole number"
-            )
+    __slots__ = ("_terms", "label", "operands", "operation")
+
+    def __init__(self, operation: str, operands: tuple[Any, ...]) -> None:
+        self.operation = operation  # "name", or one of _FUNCTIONS
+        self.operands = operands
+        terms = 1 + sum(each._terms for each in operands if isinstance(each, Size))
+        self._terms: int = min(terms, _MOST_TERMS_SHOWN + 1)
+        text = ascii([operation, *map(_key, operands)])
+        self.label = f"size_{hashlib.blake2b(text.encode(), digest_size=10).hexdigest()}"
+
+    @property
+    def is_long(self) -> bool:
+        return self._terms > _MOST_TERMS_SHOWN
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.label == other.label
+
+    def __hash__(self) -> int:
+        return hash(self.label)
 
     def __add__(self, other: Extent) -> Extent:
         return combine("+", self, other)
@@ -54,6 +64,8 @@ class Size:
         return combine("broadcast", self, other)
 
     def __repr__(self) -> str:
+        if self.is_long:
+            return self.label
         if self.operation == "name":
             return self.operands[0]
         if self.operation == "sliced":
@@ -61,6 +73,12 @@ class Size:
         if self.operation.isalpha():
             return f"{self.operation}{self.operands}"
         return f" {self.operation} ".join(map(_bracketed, self.operands))
+
+
+def _key(operand: Any) -> str | None:
+    if isinstance(operand, Size):
+        return operand.label
+    return hex(operand) if isinstance(operand, int) else operand
 
 
 def named(name: str) -> Size:
@@ -88,18 +106,33 @@ def combine(operation: str, *operands: Extent) -> Extent:
     return Size(operation, operands)
 
 
-def evaluate(extent: Extent, sizes: Mapping[str, int]) -> Any:
-    if not isinstance(extent, Size):
-        return extent
-    if extent.operation == "name":
-        return sizes[extent.operands[0]]
-    return _FUNCTIONS[extent.operation](*(evaluate(each, sizes) for each in extent.operands))
+def in_order(extents: Iterable[Extent]) -> list[Size]:
+    """List the sizes and all their parts, each after those that it is made of."""
+    listed: dict[int, Size] = {}
+    waiting = [extent for extent in extents if isinstance(extent, Size)][::-1]
+    while waiting:
+        size = waiting[-1]
+        parts = [each for each in size.operands if isinstance(each, Size)]
+        if missing := [each for each in parts if id(each) not in listed]:
+            waiting += reversed(missing)
+        else:
+            listed[id(size)] = waiting.pop()
+    return list(listed.values())
 
 
-def names_in(*extents: Extent) -> Iterator[str]:
-    for extent in extents:
-        if isinstance(extent, Size):
-            yield from extent.operands if extent.operation == "name" else names_in(*extent.operands)
+def evaluate(ordered: Iterable[Size], names: Mapping[str, int]) -> dict[Extent, int]:
+    """Work out the sizes that `in_order` listed."""
+    known: dict[Extent, int] = {}
+    for size in ordered:
+        if size.operation == "name":
+            known[size] = names[size.operands[0]]
+        else:
+            known[size] = _FUNCTIONS[size.operation](*(known.get(o, o) for o in size.operands))
+    return known
+
+
+def names_in(extents: Iterable[Extent]) -> list[str]:
+    return [size.operands[0] for size in in_order(extents) if size.operation == "name"]
 
 
 def show_slice(start: Extent, stop: Extent, step: int) -> str:

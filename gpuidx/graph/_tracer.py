@@ -24,11 +24,16 @@ from gpuidx.graph._traced import Traced, TracedSize
 
 
 class Tracer(Call):
-    """One serves all the calls of a function. Its operands are `Value`s."""
+    """One serves all the calls of a function. Its operands are `Value`s.
 
-    def __init__(self) -> None:
+    Constants are told apart by `id`. So those that may not change must also outlive the tracing.
+    """
+
+    def __init__(self, constants_may_change: bool = True) -> None:
         self.nodes: list[Node] = []
         self.is_open = True
+        self.origin = ""  # of the nodes that come next
+        self._constants_may_change = constants_may_change
         self._constants: dict[int, Value] = {}
 
     def first(self, name: str, array: Any) -> Value:
@@ -47,7 +52,7 @@ class Tracer(Call):
             host = host.view(dtype_of(name_of(host.dtype)))
         # One array used twice is one constant, unless the function changed it in between.
         known = self._constants.get(id(array))
-        if not (known and _is_same(known.constant, host)):
+        if not known or (self._constants_may_change and not _is_same(known.constant, host)):
             known = self._constants[id(array)] = self.constant(name, host)
         return known
 
@@ -118,7 +123,7 @@ class Tracer(Call):
         (x.value,) = self._record(ReplaceSlice(key.cuts), value, *lined_up)
 
     def _record(self, primitive: Primitive, *operands: Value) -> tuple[Value, ...]:
-        self.nodes.append(node := node_of(primitive, *operands))
+        self.nodes.append(node := node_of(primitive, *operands, origin=self.origin))
         return node.results
 
     def _writable(self, name: str, given: Any) -> Value:

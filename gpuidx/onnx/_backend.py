@@ -15,6 +15,7 @@ from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 from gpuidx._rules.dtypes import same_type
 from gpuidx.graph import Program, Spec
 from gpuidx.graph._program import trace
+from gpuidx.graph._tracer import Tracer
 from gpuidx.onnx._model import Model, is_supported
 from gpuidx.onnx._operators import NeedsValuesError
 
@@ -107,7 +108,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
         specs = {name: Spec(s, dtype) for name, (dtype, s) in model.inputs.items() if s is not None}
         try:
-            return trace(function, specs) if len(specs) == len(model.inputs) else None
+            return trace(function, specs, Tracer()) if len(specs) == len(model.inputs) else None
         except NeedsValuesError:
             return None
 

@@ -268,16 +268,6 @@ def test_the_users_text_stays_data_in_exported_source(text, dtype):
     assert (result.dtype, result.tolist()) == (table.dtype, table.tolist())
 
 
-def test_a_size_that_doubles_with_each_slice_is_refused():
-    def shorten(x):
-        for _ in range(40):
-            x = x[: x.shape[0] - 1]
-        return x
-
-    with pytest.raises(ValueError, match="past 10000 terms"):
-        graph.compile(shorten, Spec(("n",), "float32"))
-
-
 def test_export_refuses_strings_whose_missing_value_it_would_lose():
     words = np.array(["a", None], np.dtypes.StringDType(na_object=None))
     program = graph.compile(lambda i: gpuidx.gather(words, i), Spec((1,), "int64"))
