@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuidx._dask import slices
 from gpuidx._dask.indexing import Planner
+from gpuidx._dask.tokens import token_of
 from gpuidx._libraries.deferral import Deferring
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._libraries.numpy import NUMPY, NUMPY_RELATIVES
@@ -32,9 +33,9 @@ class Lazy(NamedTuple):
     def chunked(self) -> da.Array:
         if isinstance(self.array, da.Array):
             return self.array
-        # Dask copies what it is given, and hashes ["a-b", "c"] and ["a", "b-c"] alike.
+        # Dask copies what it is given.
         distinct = self.array[without_repeats(self.array.strides)]
-        held = da.from_array(distinct, -1, name=False if self.dtype.hasobject else None)
+        held = da.from_array(distinct, -1, name=f"array-{token_of(distinct)}")
         return da.broadcast_to(held, self.shape)
 
 
@@ -47,6 +48,11 @@ class LazyCall(Call):
             array = NUMPY_RELATIVES.view(name, array, None)
         elif library is not DASK:
             raise TypeError(f"{name} is a {_kind(array)}; Dask arrays mix only with NumPy arrays")
+        elif not isinstance(array, da.core.Array):
+            raise TypeError(
+                f"{name} was made with Dask's array.query-planning on, which gpuidx does not "
+                "support; set that option to False before dask.array is imported"
+            )
         elif type(array._meta) not in (np.ndarray, np.memmap):
             raise TypeError(f"{name} has chunks of {_kind(array._meta)}; they must be NumPy arrays")
         elif np.isnan(array.shape).any():

@@ -28,6 +28,7 @@ from gpuidx._dask.blocks import (
     spans_between,
 )
 from gpuidx._dask.routes import AxisOrders, Router
+from gpuidx._dask.tokens import token_of
 from gpuidx._ops.indexed import Indexed
 from gpuidx._rules.dtypes import Writing
 from gpuidx._rules.layout import contiguous_strides
@@ -60,7 +61,7 @@ class Planner:
 
     def gather(self, fill: HostArray) -> da.Array:
         spans = self._bounded(self._spans([self._x, self._indices]))
-        graph = self._graph([self._x, self._indices], spans, fill, _chunk_bytes())
+        graph = self._graph([self._x, self._indices], spans, _chunk_bytes())
         blocks = list(each_block(spans))
         if len(self._owners) == 1:
             for number, block in blocks:
@@ -123,10 +124,12 @@ class Planner:
         )
 
     def _graph(self, operands: list[Chunked], *identity: Any) -> TaskGraph:
+        options = {
+            name: token_of(value) if isinstance(value, np.ndarray) else value
+            for name, value in self._primitive.options.items()
+        }
         is_pruned = self._known is not None
-        return TaskGraph(
-            self._router.function, operands, self._primitive.options, is_pruned, *identity
-        )
+        return TaskGraph(self._router.function, operands, options, is_pruned, *identity)
 
     def _spans(self, operands: list[Chunked]) -> Spans:
         return [
