@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpuidx._backends import DeviceBackend
+from gpuidx._rules.layout import broadcast_strides, without_repeats
 from gpuidx._rules.modes import DROP, ParsedMode
 from gpuidx._rules.shapes import Part
 from gpuidx._rules.types import DType, HostArray, Shape
@@ -111,9 +114,17 @@ class Viewing(Primitive):
 
 
 def apart_from(backend: AnyBackend, out: Any, view: Any) -> Any:
-    """Give `view`, or a copy of it if writing `out` might change it."""
+    """Give `view`, or a copy of it if writing `out` might change it. A broadcast stays one."""
     if not backend.may_overlap(view, out):
         return view
-    copy = backend.empty(view.shape, view.dtype)
-    backend.copy(view, copy)
-    return copy
+    distinct = view[without_repeats(view.strides)] if 0 in view.strides else view
+    copy = backend.empty(distinct.shape, view.dtype)
+    backend.copy(distinct, copy)
+    return copy if copy.shape == view.shape else _broadcast(copy, view.shape)
+
+
+def _broadcast(view: Any, shape: Shape) -> Any:
+    if isinstance(view, np.ndarray):
+        return np.broadcast_to(view, shape)
+    strides = broadcast_strides(view.shape, view.strides, len(shape))
+    return type(view)(view.address, shape, strides, view.dtype, view.owner)
