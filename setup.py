@@ -1,5 +1,7 @@
 """Builds the CPU's compiled loops. Everything else about the package is in pyproject.toml."""
 
+import os
+import shlex
 from glob import glob
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
@@ -18,8 +20,9 @@ loops = Pybind11Extension(
         "-ffp-contract=off",  # on Arm, compilers would fuse a multiply and an add
         "-fno-trapping-math",  # lets a choice between two sums become a vector instruction
         "-fno-strict-aliasing",
+        *shlex.split(os.environ.get("CXXFLAGS", "")),  # last, so that they win
     ],
     # Without a compiler the install still succeeds, and NumPy does the work.
-    optional=True,
+    optional=os.environ.get("GPUIDX_COMPILED") != "1",
 )
 setup(ext_modules=[loops])

@@ -42,7 +42,9 @@ def contenders(peers: Sequence[str]) -> list[Contender]:
     alone = partial(settings.override, compiled=False)
     others = [
         Contender("NumPy", lambda call: call.run(NumPyLikePeer(np)), laid_out_alike),
-        Contender("torch", lambda call: call.run(TorchPeer()), lambda a: torch.from_numpy(a.copy())),
+        Contender(
+            "torch", lambda call: call.run(TorchPeer()), lambda a: torch.from_numpy(a.copy())
+        ),
         Contender("ORT", lambda call: call.run(OnnxRuntime())),
         Contender("SciPy", lambda call: call.run(SciPyPeer())),
         *jax.contenders("cpu"),

@@ -16,7 +16,10 @@ def _sparse_product(*columns: int) -> Build:
     def build(make: Inputs) -> HostCall:
         x, count = make.values(make.fixed(100_000), *columns), make.fixed(2 * _M)
         offsets = np.append(0, np.bincount(make.indices(len(x), count), minlength=len(x)).cumsum())
-        entries = {"indices": make.indices(len(x), count).astype("i4"), "weights": make.values(count)}
+        entries = {
+            "indices": make.indices(len(x), count).astype("i4"),
+            "weights": make.values(count),
+        }
         return call("segment_reduce", x, offsets.astype("i4"), **entries)
 
     return build
@@ -54,7 +57,9 @@ def _in_place(shape: tuple[int, ...], key: Any, count: int, reduction: str | Non
 def _small(items: int) -> dict[str, Build]:
     width, places = 4 if items < 1000 else 20, items // 5
     return {
-        f"Row add of {items:,} items": scatter_rows(items // width, places // width, (width,), "add"),
+        f"Row add of {items:,} items": scatter_rows(
+            items // width, places // width, (width,), "add"
+        ),
         f"Flat add of {items:,}": scatter_rows(items, places, (), "add"),
         f"Flat max of {items:,}": scatter_rows(items, places, (), "max"),
         f"Segments of {items:,} items": _even_segments(items // width, 5, width),

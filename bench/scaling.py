@@ -29,7 +29,9 @@ def _in_place(reduction: str | None, dtype: str, make: Inputs) -> HostCall:
 
 
 def _sparse_adds(make: Inputs) -> HostCall:
-    x, updates = (make.values(n, dtype="f2") for n in (make.grown(30_000_000), make.fixed(2_000_000)))
+    x, updates = (
+        make.values(n, dtype="f2") for n in (make.grown(30_000_000), make.fixed(2_000_000))
+    )
     return call("scatter", x, make.indices(len(x), len(updates)), updates, reduction="add", out=x)
 
 

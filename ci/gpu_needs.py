@@ -5,9 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-ALWAYS = ("numpy", "array_api_compat", "cupy", "ml_dtypes")
+ALWAYS = ("numpy", "array_api_compat", "cupy", "ml_dtypes", "pybind11", "setuptools")
 PACKAGES = {
-    "tests": ("torch", "jax", "numba", "onnx", "onnxruntime", "hypothesis", "pytest", "xdist"),
+    "tests": ("torch", "jax", "onnx", "onnxruntime", "hypothesis", "pytest", "xdist"),
     "benchmarks": ("torch", "matplotlib"),
     "sweep": ("torch",),
 }

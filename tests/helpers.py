@@ -104,7 +104,6 @@ def run_python(code, cwd=ROOT, **variables):
 
 
 def peak_bytes(work):
-    work()  # a first call may load a compiled loop
     tracemalloc.start()
     try:
         work()

@@ -7,6 +7,7 @@ import pytest
 
 from bench import contest, cpu, dask, gpu, host, scaling
 from bench.contest import Contender
+from bench.cpu_workloads import CPU_WORKLOADS
 from bench.gpu_workloads import GPU_WORKLOADS
 from bench.workloads import WORKLOADS
 from gpuidx.conformance._calls import call
@@ -14,7 +15,10 @@ from gpuidx.conformance._calls import call
 
 @pytest.mark.parametrize(
     ("module", "flag", "least", "listed"),
-    [(cpu, "--small", 5, WORKLOADS), (gpu, "--emulate", 7, WORKLOADS + GPU_WORKLOADS)],
+    [
+        (cpu, "--small", 5, WORKLOADS + CPU_WORKLOADS),
+        (gpu, "--emulate", 7, WORKLOADS + GPU_WORKLOADS),
+    ],
     ids=["cpu", "gpu"],
 )
 @pytest.mark.slow
@@ -23,8 +27,8 @@ def test_every_workload_runs_beside_every_peer(module, flag, least, listed, tmp_
     (report,) = tmp_path.glob("*.json")
     workloads = json.loads(report.read_text())["workloads"]
     assert list(workloads) == [workload.name for workload in listed]
-    for scores in workloads.values():
-        assert len(scores) >= least
+    for workload, scores in zip(listed, workloads.values(), strict=True):
+        assert len(scores) >= (3 if workload in CPU_WORKLOADS else least)
         assert all(score["seconds"] and not score["problem"] for score in scores.values())
     for suffix in ".md", ".svg":
         assert WORKLOADS[-1].name in report.with_suffix(suffix).read_text()

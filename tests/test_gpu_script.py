@@ -44,7 +44,8 @@ def test_a_failure_stops_no_later_step(tmp_path):
 def test_a_step_runs_alone_after_the_check_and_the_compiling(tmp_path):
     status, report = run_script(tmp_path, "benchmarks")
     titles = [line[3:] for line in report.splitlines() if line.startswith("## ")]
-    assert (status, titles) == (0, ["Packages and GPU", "Compiling every kernel", "Benchmarks"])
+    first = ["Packages and GPU", "Building the CPU's loops", "Compiling every kernel"]
+    assert (status, titles) == (0, [*first, "Benchmarks"])
 
 
 def test_nothing_runs_without_the_packages_or_for_a_misspelt_step(tmp_path):

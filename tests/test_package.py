@@ -15,7 +15,7 @@ from gpuidx.conformance import Finding
 from gpuidx.graph import Spec
 from tests.helpers import ROOT, assert_same_bits, run_python
 
-HEAVY = ("cupy", "torch", "jax", "numba", "dask", "onnx", "ml_dtypes")
+HEAVY = ("cupy", "torch", "jax", "dask", "onnx", "ml_dtypes")
 
 
 def test_the_public_names():
@@ -28,7 +28,7 @@ def test_the_public_names():
 
 
 def test_no_two_classes_have_one_name():
-    paths = [path for path in (ROOT / "gpuidx").rglob("*.py") if "cpu" not in path.parts]
+    paths = (ROOT / "gpuidx").rglob("*.py")
     nodes = (node for path in paths for node in ast.parse(path.read_text()).body)
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []

@@ -30,8 +30,8 @@ cpu_paths = st.builds(
         optional={
             "block_items": st.sampled_from([1, 7]),
             "part_bytes": st.sampled_from([1, 64, 2048]),
-            "vector_items": st.just(1),
-            "dense_places": st.sampled_from([0, 1000]),
+            "strip_bytes": st.sampled_from([1, 16]),
+            "table_places": st.sampled_from([0, 1000]),
         },
     ),
 )

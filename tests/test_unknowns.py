@@ -29,7 +29,9 @@ def reflect():
 @pytest.mark.parametrize("function", ["gather", "scatter"])
 def test_a_device_refuses_a_meaning_that_it_does_not_know(device, reflect, function):
     updates = [1.0] * (function == "scatter")
-    with pytest.raises((AssertionError, NotImplementedError, KeyError), match="reflect"):
+    with pytest.raises(
+        (AssertionError, NotImplementedError, KeyError, ValueError), match="reflect"
+    ):
         device.perform(call(function, X, INDICES, *updates, mode=reflect))
 
 

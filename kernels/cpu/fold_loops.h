@@ -47,7 +47,8 @@ template <class Fold> struct LoopsOf {
   DEVICE static void fold_row(char* __restrict place, PlaceStep place_step,
                               const char* __restrict value, ValueStep value_step, i64 count) {
     for (i64 c = 0; c < count; ++c) {
-      const State state = Fold::step(lifted(place + c * place_step), lifted(value + c * value_step));
+      const State state =
+          Fold::step(lifted(place + c * place_step), lifted(value + c * value_step));
       store(place + c * place_step, Fold::finish(state, 0));
     }
   }
@@ -228,7 +229,8 @@ template <class Fold> struct LoopsOf {
     for (const bool wide : {false, true}) {
       loops.fold_run[wide] = vectorised<FoldRun, Run>(wide);
       if constexpr (kIsDirect) {
-        loops.in_place[wide] = {run_plain<ItemsInPlace, Items>, vectorised<RowsInPlace, Rows>(wide)};
+        loops.in_place[wide] = {run_plain<ItemsInPlace, Items>,
+                                vectorised<RowsInPlace, Rows>(wide)};
       }
     }
     return loops;

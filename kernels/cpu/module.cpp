@@ -34,7 +34,9 @@ struct Mode {
 };
 
 Mode parse_mode(bool counts_from_end, std::string_view stray) {
-  if (stray != "raise" && stray != "ignore") throw py::value_error("the loops lack this mode");
+  if (stray != "raise" && stray != "ignore") {
+    throw py::value_error("the loops cannot " + std::string(stray) + " an index");
+  }
   return {counts_from_end, stray == "raise"};
 }
 
@@ -82,7 +84,8 @@ IndexMap index_map(const Indexing& indexing, const Array& places, const Array& i
   const int rank = int(indexing.shape.size()), missing = rank - int(values.ndim());
   for (int a = 0; a < rank; ++a) {
     map.nest.axes.push({indexing.shape[a], stride_of(places, indexing.x_axes[a]),
-                        stride_of(indices, indexing.index_axes[a]), stride_of(values, a - missing)});
+                        stride_of(indices, indexing.index_axes[a]),
+                        stride_of(values, a - missing)});
   }
   Selector& selector = map.selector;
   selector.integers = integers_of(indices);

@@ -81,7 +81,8 @@ template <class Word> struct CopyPlane {
       }
     };
     const i64 bytes = inner.extent * kWord;
-    if (inner.place == kWord && inner.value == kWord && bytes >= kCacheLine && bytes <= kPagesAhead) {
+    if (inner.place == kWord && inner.value == kWord && bytes >= kCacheLine &&
+        bytes <= kPagesAhead) {
       return copy_rows_fetching(start, outer, bytes);
     }
     if (inner.place == kWord && kWord < 16) {

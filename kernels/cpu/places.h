@@ -31,7 +31,9 @@ struct IndexMap {
     for (int a = 0; a < strides.size(); ++a) {
       const auto rank = [&](int b) { return std::pair(std::abs(pairs.axes[b].place), b); };
       i64 stride = entry_size;
-      for (int b = 0; b < strides.size(); ++b) stride *= rank(b) < rank(a) ? pairs.axes[b].extent : 1;
+      for (int b = 0; b < strides.size(); ++b) {
+        if (rank(b) < rank(a)) stride *= pairs.axes[b].extent;
+      }
       *strides[a] = pairs.axes[a].value = stride;
     }
     nest.start.place = pairs.start.value = table;

@@ -61,7 +61,8 @@ void Scatter::choose_way(const IndexMap& part) {
   const bool is_narrow = row_bytes < tuning_.narrow_row_bytes;
   const bool is_direct = !fold || (fold->is_direct && writing_.include_self);
 
-  const i64 tables = fold && fold->is_order_free ? std::clamp<i64>(updates / places / 4, 0, threads) : 0;
+  const i64 tables =
+      fold && fold->is_order_free ? std::clamp<i64>(updates / places / 4, 0, threads) : 0;
   const bool tables_pay = tables > 1 || (tables && fold->is_slow_directly);
   if (is_narrow && (is_direct ? tables_pay : places <= tuning_.table_places * updates)) {
     way_ = Way::kThroughCells;

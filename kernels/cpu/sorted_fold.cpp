@@ -46,7 +46,9 @@ void fill_buckets(const IndexMap& slots, const Buckets& buckets, i64* ends, Slot
   std::fill_n(sorted, total + kTermsAhead, Slot{});
   each_batch(slots.nest, slots.selector, &everything, [&](const Slot* batch, i64 count) {
     for (i64 i = 0; i < count; ++i) {
-      if (i + 16 < count) prefetch(reinterpret_cast<char*>(sorted + ends[buckets.of(batch[i + 16])]));
+      if (i + 16 < count) {
+        prefetch(reinterpret_cast<char*>(sorted + ends[buckets.of(batch[i + 16])]));
+      }
       i64& end = ends[buckets.of(batch[i])];
       if (end < total) sorted[end++] = batch[i];
     }
@@ -108,6 +110,7 @@ void sorted_fold(const IndexMap& map, const FoldLoops& fold, bool include_self,
   });
   share(parts, threads, [&](i64 part, i64) {
     const auto [begin, end] = part_of(buckets.count, part, parts);
-    fold_runs(start_of(begin), start_of(end), row, fold.fold_run[tuning.wide_vectors], include_self);
+    fold_runs(start_of(begin), start_of(end), row, fold.fold_run[tuning.wide_vectors],
+              include_self);
   });
 }

@@ -126,7 +126,7 @@ DEVICE void each_item(const Items& items, Act act, Skip skip) {
     }
   };
   if (!axis.place && axis.index == 8 && stride == PlaceSize) {
-    const auto next_line = [next = items.next_line, step = items.next_step]() mutable INLINED {
+    const auto next_line = [next = items.next_line, step = items.next_step]() mutable {
       prefetch(next);
       next += step;
     };

@@ -68,7 +68,7 @@ def test_a_missing_gpu_gives_2(capsys, arguments):
 def test_it_needs_no_other_package_and_counts_skips_apart():
     code = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["ml_dtypes", "pytest", "cupy", "numba"]))
+sys.modules.update(dict.fromkeys(["ml_dtypes", "pytest", "cupy", "_gpuidx_loops"]))
 sys.argv[1:] = ["-k", "dtype/take/ float"]
 runpy.run_module("gpuidx.conformance", run_name="__main__")"""
     printed = run_python(code)

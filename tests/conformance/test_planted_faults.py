@@ -1,16 +1,15 @@
 """Each kind of fault is planted in each back end, and the cases catch it."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from gpuidx._backends.cpu import indices
-from gpuidx._backends.cpu.compiled import engine as compiled
-from gpuidx._backends.cpu.compiled import programs
-from gpuidx._backends.cpu.folds import Folder
-from gpuidx._backends.cpu.vectorised import engine, steps, walk
-from gpuidx._backends.cpu.vectorised.table import Table
+from gpuidx._backends.cpu import backend
+from gpuidx._backends.cpu.plain import slots
+from gpuidx._backends.cpu.plain.folds import Folder
+from gpuidx._backends.cpu.plain.table import Table
 from gpuidx._backends.cuda import sources
 from gpuidx.conformance.__main__ import main
 
@@ -30,28 +29,28 @@ def wrapped(owner, name, change):
     return mock.patch.object(owner, name, lambda *args: change(original, *args))
 
 
-def flush(lift, folder, items):
-    numbers = lift(folder, items)
+def flush(lift, *arguments):
+    numbers = lift(*arguments)
     return np.where(abs(numbers) < np.finfo(np.float32).tiny, 0, numbers)
 
 
-def floor_strips(nest, axes):
-    table = nest(axes)
-    table[-1, 0] -= table[-1, 0] % 2
-    return table
+def shorten(indexing_of, indexing):
+    return indexing_of(replace(indexing, shape=(indexing.shape[0] - 1, *indexing.shape[1:])))
 
 
 CPU_FAULTS = {
     "first duplicate wins": wrapped(
         Table, "write", lambda f, t, k, rows: f(t, k[::-1], rows[::-1])
     ),
-    "reversed fold": wrapped(steps, "fold_rows", lambda f, o, s, k, r: f(o, s, k[::-1], r[::-1])),
+    "reversed fold": wrapped(Folder, "step", lambda f, o, s, k, r: f(o, s, k[::-1], r[::-1])),
     "flushed subnormals": wrapped(Folder, "lift", flush),
-    "32-bit index": wrapped(walk, "resolve", lambda f, i, *rest: f(i.astype(np.int32), *rest)),
+    "32-bit index": wrapped(slots, "resolve", lambda f, i, *rest: f(i.astype(np.int32), *rest)),
     "missed bounds check": wrapped(
-        walk, "resolve", lambda _, i, n, mode: indices.resolve(np.where(i == n, 0, i), n, mode)
+        slots, "resolve", lambda f, i, n, mode: f(np.where(i == n, 0, i), n, mode)
     ),
-    "dropped tail": wrapped(engine, "_kept", lambda f, *args: [a[:-1] for a in f(*args)]),
+    "dropped tail": wrapped(
+        slots.Slots, "kept", lambda f, *args: ((k[:-1], rows[:-1]) for k, rows in f(*args))
+    ),
 }
 
 CUDA_FAULTS = {
@@ -76,12 +75,8 @@ def test_a_fault_on_the_cpu(fault):
 
 
 def test_a_fault_in_the_compiled_loops_alone(capsys):
-    compiled._index_program.cache_clear()
-    try:
-        with wrapped(programs, "_nest", floor_strips):
-            assert status_of("cpu", CASES["dropped tail"]) == 1
-    finally:
-        compiled._index_program.cache_clear()
+    with wrapped(backend, "indexing_of", shorten):
+        assert status_of("cpu", CASES["dropped tail"]) == 1
     failures = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
     assert all(line.endswith("on cpu as for large calls") for line in failures)
 

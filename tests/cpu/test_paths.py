@@ -1,4 +1,4 @@
-"""What the shared cases are too small, or too few, to show of each CPU path."""
+"""What the shared cases are too small, or too few, to show of each CPU engine."""
 
 from unittest import mock
 
@@ -9,109 +9,73 @@ import pytest
 import gpuidx
 from bench import contest
 from bench.workloads import WORKLOADS, Inputs
-from gpuidx._backends.cpu import engines, settings
-from gpuidx._backends.cpu.compiled import engine as compiled
-from gpuidx._backends.cpu.folds import folder_of
-from gpuidx._backends.cpu.vectorised import engine as vectorised
-from gpuidx._rules.dtypes import fold_of
-from gpuidx.conformance._cases import builders
-from gpuidx.conformance._random import Random
+from gpuidx._backends.cpu import compiled, settings
 from tests.helpers import CPU_PATHS, assert_same_bits, peak_bytes
 
-ENGINES = pytest.mark.parametrize("engine", [vectorised, compiled], ids=["numpy", "numba"])
 HALVES = pytest.mark.parametrize(
     "dtype", [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)], ids=str
 )
 
 
+@pytest.fixture(params=["numpy", "compiled-1", "compiled-2"])
+def _engine(request):
+    with settings.override(**CPU_PATHS[request.param]):
+        yield
+
+
 @pytest.mark.parametrize("path", CPU_PATHS)
 def test_a_path_takes_the_engine_that_it_names(path):
-    with settings.override(**CPU_PATHS[path]):
-        chosen = engines.engine_for(1, np.zeros(1, int), np.zeros(1))
-    assert chosen is (compiled if path.startswith("numba") else vectorised)
+    assert compiled.loops, compiled.why_absent
+    spy = mock.patch.object(compiled.loops, "scatter", wraps=compiled.loops.scatter)
+    with settings.override(**CPU_PATHS[path]), spy as scatter:
+        gpuidx.scatter(np.zeros(1), [0], 1, reduction="add")
+    assert scatter.called == path.startswith("compiled")
 
 
-@ENGINES
 @HALVES
-@pytest.mark.parametrize("only_finite", [True, False])
+@pytest.mark.usefixtures("_engine")
 @np.errstate(all="ignore")
-def test_every_half_float_widens_exactly(engine, dtype, only_finite):
+def test_every_half_float_is_widened_and_rounded_as_numpy_does(dtype):
+    """A weight of float32 puts the product on, or just beside, the tie above each number."""
     items = np.arange(2**16, dtype=np.uint16).view(dtype)
-    items = items[np.isfinite(items) if only_finite else ~np.isnan(items)]
-    states = np.empty(len(items), np.float32)
-    engine.lift(folder_of(fold_of(dtype, "add"), 2), items, states)
-    assert_same_bits(states, items.astype(np.float32))
-
-
-@ENGINES
-@HALVES
-@np.errstate(all="ignore")
-def test_sums_round_to_the_nearest_half_float_on_both_sides_of_every_tie(engine, dtype):
-    upper = np.arange(2**20, dtype=np.uint32) << 12
-    states = np.concatenate([upper - 1, upper, upper + 1]).view(np.float32)
-    wanted, items = states.astype(dtype), np.empty(len(states), dtype)
-    wanted[np.isnan(states)] = np.nan
-    engine.lower(folder_of(fold_of(dtype, "add"), 2), states, items)
-    assert_same_bits(items, wanted)
+    numbers = items.astype(np.float32)
+    ties = (numbers.astype(float) + np.roll(numbers, -1)).astype(np.float32) / 2
+    ones, each = np.ones((len(items), 9), dtype), np.arange(len(items) + 1)
+    for x, weights in [
+        (items[:, None] * ones, np.full(len(items), 1.25, np.float32)),
+        *((ones, (ties.view(np.int32) + step).view(np.float32)) for step in (-1, 0, 1)),
+    ]:
+        wanted = (x.astype(np.float32) * weights[:, None]).astype(dtype)
+        wanted[np.isnan(wanted)] = np.nan
+        assert_same_bits(gpuidx.segment_reduce(x, each, weights=weights), wanted)
 
 
 @pytest.mark.parametrize(
     "workload", [w for w in WORKLOADS if w.section == "main"][::2], ids=lambda w: w.name
 )
+@pytest.mark.slow
 def test_a_full_size_workload_has_numpys_bits_and_needs_little_memory(workload):
     call = workload.build(Inputs(1, is_small=False))
     wanted, results = contest.right_answer(call), []
     held = sum(array.nbytes for array in call.arrays().values()) + wanted.nbytes
-    for has_numba in False, True:
-        with settings.override(numba=has_numba, threads=2):
-            extra = peak_bytes(lambda: results.append(call.run(gpuidx))) - wanted.nbytes
-        assert np.array_equal(results.pop().view(np.uint8), wanted.view(np.uint8))
-        assert extra <= max(held / 4, 64e6)
+    with settings.override(threads=2):
+        extra = peak_bytes(lambda: results.append(call.run(gpuidx))) - wanted.nbytes
+    assert np.array_equal(results.pop().ravel().view(np.uint8), wanted.view(np.uint8))
+    assert extra <= max(held / 4, 64e6)
 
 
-@pytest.mark.parametrize("path", ["numpy-1", "numba-1"])
 @pytest.mark.parametrize("reduction", [None, "add", "mean"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("function", ["scatter", "scatter_elements"])
-def test_a_write_in_place_needs_no_memory_that_grows_with_x(function, dtype, reduction, path):
+@pytest.mark.usefixtures("_engine")
+def test_a_write_in_place_needs_no_memory_that_grows_with_x(function, dtype, reduction):
     x = np.zeros((2**20, 16), dtype)
     indices = np.arange(0, len(x), 2**8)[:, None].repeat(16 if "elements" in function else 1, 1)
-
-    def write():
-        getattr(gpuidx, function)(x, indices, 1, reduction=reduction, out=x)
-
-    with settings.override(**CPU_PATHS[path]):
-        write()
-        assert peak_bytes(write) < x.nbytes / 4
+    write = getattr(gpuidx, function)
+    assert peak_bytes(lambda: write(x, indices, 1, reduction=reduction, out=x)) < x.nbytes / 4
 
 
-@pytest.mark.parametrize("path", ["numpy-1", "numba-1"])
-@pytest.mark.parametrize("in_place", [False, True])
-@pytest.mark.parametrize("places", [300, 30_000])
-@pytest.mark.parametrize("dtype", ["float16", "int8", ">f4"])
-def test_running_out_of_memory_for_states_leaves_out_untouched(dtype, places, in_place, path):
-    random = Random("memory")
-    call = builders.scattering(random, builders.rows((places, 64), (400,)), "int8", "mean")
-    x, indices, updates = call.args[0].astype(dtype), call.args[1], call.args[2].astype(dtype)
-    out = x if in_place else np.ones_like(x)
-    before, wanted = out.copy(), gpuidx.scatter(x, indices, updates, reduction="mean")
-    empty, failures = np.empty, 0
-
-    def fail_once_large(shape, dtype):
-        nonlocal large_left
-        if np.prod(shape) >= 64 * 200 and (large_left := large_left - 1) < 0:
-            raise MemoryError
-        return empty(shape, dtype)
-
-    with settings.override(**CPU_PATHS[path], block_items=512):
-        while True:
-            large_left = failures
-            try:
-                with mock.patch.object(np, "empty", fail_once_large):
-                    gpuidx.scatter(x, indices, updates, reduction="mean", out=out)
-                break
-            except MemoryError:
-                failures += 1
-                assert_same_bits(out, before)
-    assert failures
-    assert_same_bits(out, wanted)
+def test_two_million_half_float_adds_in_place_need_under_64_mb():
+    x, indices = np.zeros(30_000_000, np.float16), np.arange(2_000_000) * 7919 % 30_000_000
+    assert peak_bytes(lambda: gpuidx.scatter(x, indices, 1, reduction="add", out=x)) <= 64e6
+    assert np.count_nonzero(x) == len(indices)

@@ -13,9 +13,9 @@ MARKS = np.arange(1, 1 + len(EDGES), dtype=np.uint8)
 pytestmark = pytest.mark.vast
 
 
-@pytest.fixture(params=[False, True], ids=["numpy", "numba"], autouse=True)
+@pytest.fixture(params=[False, True], ids=["numpy", "compiled"], autouse=True)
 def _engine(request):
-    with settings.override(numba=request.param, load_numba_items=0, use_numba_items=0):
+    with settings.override(compiled=request.param):
         yield
 
 

@@ -55,7 +55,7 @@ def operand(address: Slot, layout: Layout) -> Operand:
 
 
 class Kernel(NamedTuple):
-    file: str  # in kernels/
+    file: str  # in kernels/cuda/
     name: str  # as C++ writes it, with template arguments
 
 

@@ -1,4 +1,4 @@
-"""The structs in kernels/*.cuh that several kernels take, field for field.
+"""The structs in kernels/cuda/*.cuh that several kernels take, field for field.
 
 Every field is 8 bytes: a number, or a `Slot` that is filled in at each call.
 """

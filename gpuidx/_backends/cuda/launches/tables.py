@@ -50,7 +50,7 @@ class MergeTablesArgs(NamedTuple):
     cells: Nest
 
 
-class Table(NamedTuple):
+class WarpTable(NamedTuple):
     fold_name: str
     word: int
     cell_count: int
@@ -59,7 +59,7 @@ class Table(NamedTuple):
     shared_bytes: int  # for those of all a block's warps
 
 
-def table_of(builder: Builder, job: ScatterMap) -> Table | None:
+def table_of(builder: Builder, job: ScatterMap) -> WarpTable | None:
     """Give None for a scatter that the kernels cannot run, or that has too many places."""
     fold, tuning = job.writing.fold, builder.tuning
     word = min(job.item_word, 8)
@@ -75,11 +75,11 @@ def table_of(builder: Builder, job: ScatterMap) -> Table | None:
     name = job.fold_name if fold else f"Latest<{word_name(word)}>"
     size = state_size(fold) if fold else 2 * max(4, word)
     marks_at = round_up(_WARPS * cells * size, WIDEST_WORD)
-    table = Table(name, word, cells, size, marks_at, marks_at + _WARPS * cells * mark_size(fold))
+    table = WarpTable(name, word, cells, size, marks_at, marks_at + _WARPS * cells * mark_size(fold))
     return table if table.shared_bytes <= builder.hardware.shared_bytes else None
 
 
-def fold_tables(builder: Builder, job: ScatterMap, table: Table) -> None:
+def fold_tables(builder: Builder, job: ScatterMap, table: WarpTable) -> None:
     row = [(True, axis) for axis in job.window.in_words(table.word)]
     numbers = numbering.in_memory_order(job.slots + row, job.reader)
     items, cells, hardware = index_maps.size(numbers.loop), table.cell_count, builder.hardware
