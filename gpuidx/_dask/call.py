@@ -15,6 +15,7 @@ from gpuidx._libraries.numpy import NUMPY, NUMPY_RELATIVES
 from gpuidx._ops.arguments import is_array
 from gpuidx._ops.call import Call
 from gpuidx._ops.gathers import Gather
+from gpuidx._ops.habits import not_an_array
 from gpuidx._ops.primitive import Primitive
 from gpuidx._ops.scatters import Scatter
 from gpuidx._ops.slices import ReplaceSlice, Slice
@@ -43,7 +44,7 @@ class LazyCall(Call):
     def first(self, name: str, array: Any) -> Lazy:
         library = library_of(array)
         if library is None:
-            raise TypeError(f"{name} must be an array, not {type(array).__name__}")
+            raise not_an_array(name, array)
         if library in (NUMPY, NUMPY_RELATIVES):
             array = NUMPY_RELATIVES.view(name, array, None)
         elif library is not DASK:

@@ -1,12 +1,12 @@
 """NumPy arrays, which are the CPU back end's own views."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from gpuidx._backends.cpu.backend import CPU_BACKEND, CpuBackend
 from gpuidx._libraries import CPU, Library
+from gpuidx._rules.containers import refuse_masked
 from gpuidx._rules.types import HostArray
 
 
@@ -30,9 +30,7 @@ class NumPyRelatives(NumPy):
     """Scalars and subclasses such as `memmap`. Results are plain arrays."""
 
     def view(self, name: str, array: Any, backend: Any) -> HostArray:
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(array, masked.MaskedArray):
-            raise TypeError(f"{name} is a masked array, whose mask would be lost; fill it first")
+        refuse_masked(name, [type(array)], "is")
         return np.asarray(array)
 
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from gpuidx._backends.cpu.compiled import in_default_float_mode
 from gpuidx._libraries.dispatch import library_of
-from gpuidx._rules import scalars
-from gpuidx._rules.dtypes import require_integers, with_dtype
-from gpuidx._rules.shapes import Bounds
+from gpuidx._ops import habits
+from gpuidx._rules import containers, scalars
+from gpuidx._rules.dtypes import native, require_integers, with_dtype
+from gpuidx._rules.shapes import Bounds, check_rank
 from gpuidx._rules.types import DType, HostArray
+
+_MOST_BOUNDS = 1024  # far more than there can be axes
 
 
 def is_array(value: Any) -> bool:
@@ -40,23 +43,38 @@ class Arguments(ABC):
         library = library_of(value)
         if library is not None and isinstance(library.device(name, value), int):
             raise TypeError(f"{name} must be on the host, not in a GPU array")
+        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            containers.refuse_masked(name, [type(value)], "is")
 
     def listed_integers(self, name: str, value: Any) -> HostArray:
         return scalars.integers(name, value)
 
+    def listed_values(self, name: str, value: Any, dtype: DType) -> HostArray:
+        if (array := _own_array(name, value, dtype)) is not None:
+            return array
+        return in_default_float_mode(scalars.values, name, value, dtype)
+
     def integers(self, name: str, value: Any) -> Any:
         operand = self.array(name, value)
-        if operand is None:
-            return self.constant(name, self.listed_integers(name, value))
-        if operand.dtype.kind not in "iu":
-            require_integers(name, operand.dtype)
-        return operand
+        try:
+            if operand is None:
+                array = self.listed_integers(name, value)
+            elif operand.dtype.kind not in "iu":
+                require_integers(name, operand.dtype)
+        except (TypeError, ValueError) as error:
+            habits.advise_on_indices(name, value, error)
+            raise
+        if operand is not None:
+            return operand
+        if type(value) is tuple:
+            habits.warn_of_arrays_in_tuple(name, value)
+        return self.constant(name, array)
 
     def values(self, name: str, value: Any, dtype: DType) -> Any:
         """Read an array of any dtype, or convert a scalar or a list to `dtype`."""
         operand = self.array(name, value)
         if operand is None:
-            return self.constant(name, in_default_float_mode(scalars.values, name, value, dtype))
+            return self.constant(name, self.listed_values(name, value, dtype))
         return operand
 
     def updates(self, value: Any, dtype: DType) -> Any:
@@ -94,15 +112,30 @@ class Arguments(ABC):
             if not isinstance(values, range) and getattr(values, "ndim", None) != 1:
                 raise TypeError(
                     f"{name} must be a list with an entry for each sliced axis, "
-                    f"not {type(values).__name__}"
+                    f"not {type(values).__name__}{habits.for_bounds(values)}"
                 )
+            if isinstance(values, range) and values[_MOST_BOUNDS:]:
+                raise ValueError(f"{name} must have an entry for each sliced axis; got {values}")
         read = self.extent if are_extents else self.integer
         return tuple(v if v is None else read(f"each entry of {name}", v) for v in values)
 
 
+def _own_array(name: str, value: Any, dtype: DType) -> HostArray | None:
+    """A Series or a buffer counts as its NumPy array, and so is never cast, unless of objects."""
+    if isinstance(value, containers.LISTS) or dtype.kind == "O":
+        return None
+    if scalars.takes_any(dtype) and not containers.is_column(value):
+        return None
+    array = containers.as_array(name, value)
+    if array is None or array.dtype.kind == "O":
+        return None
+    check_rank(name, array.shape)
+    return np.asarray(array, native(array.dtype), order="C")
+
+
 def integer(name: str, value: Any) -> int:
     if name == "axis" and getattr(value, "shape", None) == (1,):
-        value = value[0]  # as models hold it
+        (value,) = value  # as models hold it
     if not isinstance(value, bool):
         try:
             return operator.index(value)

@@ -1,18 +1,21 @@
 """A call on arrays that have values: they are viewed on one back end, and it runs at once."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuidx._backends import DeviceBackend, OutOfRangeError, distinct_on_host
+from gpuidx._backends.cpu.compiled import in_default_float_mode
 from gpuidx._libraries import CPU, Library
 from gpuidx._libraries.deferral import DeferredError
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._libraries.numpy import NUMPY_RELATIVES
+from gpuidx._ops import habits
 from gpuidx._ops.call import CONTRACT_ERRORS, Call, name_error
 from gpuidx._ops.primitive import Checked, Primitive
-from gpuidx._rules import scalars
+from gpuidx._rules import containers, scalars
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import MAX_RANK, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape, View
@@ -22,9 +25,16 @@ WAITS = (
     "use mode='drop' or mode='pad'"
 )
 
+# A list or a range of more items is converted only once the call's shapes are known to fit.
+_LONG_LIST = 2**16
+_INT64 = np.dtype(np.int64)
+
 
 def perform(function: str, check: Callable[..., Checked], out: Any, *arguments: Any) -> Any:
-    """Make a public function's call. It starts over on meeting a traced or a lazy operand."""
+    """Make a public function's call.
+
+    It starts over on meeting a traced or a lazy operand, and once a long list's shape has passed.
+    """
     call: Call = EagerCall()
     while True:
         try:
@@ -42,7 +52,7 @@ def perform(function: str, check: Callable[..., Checked], out: Any, *arguments: 
 
 class EagerCall(Call):
     # A small call spends most of its time here, so the usual case makes few calls of its own.
-    __slots__ = ("_first", "_first_name", "_lists", "backend", "device", "library")
+    __slots__ = ("_first", "_first_name", "_lists", "_unread", "backend", "device", "library")
 
     backend: DeviceBackend[Any]
     library: Library
@@ -50,6 +60,7 @@ class EagerCall(Call):
     def __init__(self) -> None:
         self._first: Any = None
         self._lists: tuple[tuple[str, Any], ...] = ()
+        self._unread = False  # whether some operand only stands in for a long list
 
     def close(self) -> None:
         if self._first is not None:
@@ -58,7 +69,7 @@ class EagerCall(Call):
     def first(self, name: str, array: Any) -> View:
         library = library_of(array)
         if library is None:
-            raise TypeError(f"{name} must be an array, not {type(array).__name__}")
+            raise habits.not_an_array(name, array)
         self.library = library
         self.device = library.device(name, array)
         self.backend = backend = library.open(self.device)
@@ -88,15 +99,35 @@ class EagerCall(Call):
         return view
 
     def constant(self, name: str, array: HostArray) -> View:
-        return self.backend.from_host(array)
+        return array if self._unread else self.backend.from_host(array)
 
     def listed_integers(self, name: str, value: Any) -> HostArray:
         # Kept for an error message, since an int may be too large for the array.
         self._lists += ((name, value),)
+        if type(value) is not int and (blank := self._stand_in(name, value, _INT64)) is not None:
+            return blank
         return scalars.integers(name, value)
+
+    def listed_values(self, name: str, value: Any, dtype: DType) -> HostArray:
+        if isinstance(value, containers.SCALARS):
+            return in_default_float_mode(scalars.scalar, name, value, dtype)
+        blank = self._stand_in(name, value, dtype)
+        return super().listed_values(name, value, dtype) if blank is None else blank
+
+    def _stand_in(self, name: str, value: Any, dtype: DType) -> HostArray | None:
+        """For a long list, give an array of its shape that takes no memory."""
+        shape = (
+            None if dtype.names and scalars.takes_any(dtype) else containers.outline(name, value)
+        )
+        if shape is None or math.prod(shape) <= _LONG_LIST:
+            return None
+        self._unread = True
+        return np.broadcast_to(np.zeros((), dtype), shape)
 
     def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Any:
         backend, plan = self.backend, primitive.plan(*operands)
+        if self._unread:
+            raise DeferredError(_ReadingCall())
         if primitive.mode.raises:
             backend.forbid_capture(WAITS)
         try:
@@ -146,3 +177,12 @@ class EagerCall(Call):
         if name in (lists := dict(self._lists)):
             return scalars.exact_integers(name, lists[name])
         return distinct_on_host(self.backend, view)
+
+
+class _ReadingCall(EagerCall):
+    """The second try of a call with a long list."""
+
+    __slots__ = ()
+
+    def _stand_in(self, name: str, value: Any, dtype: DType) -> None:
+        return None

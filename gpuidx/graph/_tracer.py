@@ -11,6 +11,7 @@ from gpuidx._libraries.deferral import Deferring
 from gpuidx._libraries.dispatch import library_of, register
 from gpuidx._ops.arguments import is_array
 from gpuidx._ops.call import Call
+from gpuidx._ops.habits import not_an_array
 from gpuidx._ops.primitive import Primitive
 from gpuidx._ops.slices import ReplaceSlice, Slice, SliceBounds, strided_slice
 from gpuidx._rules import shapes
@@ -42,7 +43,7 @@ class Tracer(Call):
         if isinstance(array, TracedSize):
             raise TypeError(f"{name} is the named size {array}, which can only bound a slice")
         if (library := library_of(array)) is None:
-            raise TypeError(f"{name} must be an array, not {type(array).__name__}")
+            raise not_an_array(name, array)
         if isinstance(library, Deferring) or library.device(name, array) != CPU:
             raise TypeError(
                 f"{name} is a constant, so it must be in host memory; or make it an input"

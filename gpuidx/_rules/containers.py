@@ -1,0 +1,184 @@
+"""Lists, and whatever else NumPy converts, opened a whole level at a time.
+
+`np.array` alone would not do. It gives mixed items one dtype, which can change them, and it drops
+the mask of an array in a list.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from operator import attrgetter, countOf
+from typing import Any
+
+import numpy as np
+
+from gpuidx._rules.shapes import check_rank
+from gpuidx._rules.types import HostArray, Shape
+
+LISTS = (list, tuple, range)
+SCALARS = (int, float, complex, str, bytes, np.generic, type(None))
+
+_USUAL = {bool, int, float, str}
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+_DEEPEST = 64  # as in NumPy. A list may hold itself.
+
+# Takes a flat array, or a list of scalars with the set of their types, and gives a flat array.
+Convert = Callable[[Any, set[type]], HostArray]
+
+
+def read(
+    name: str, value: Any, convert: Convert, records: bool = False, depth: int = 0
+) -> HostArray:
+    """Convert the items, and give them their shape. With `records`, a tuple is one item."""
+    if depth > _DEEPEST:
+        raise _ragged(name)
+    shape, items, kinds = _flattened(name, value, (list,) if records else LISTS)
+    if not are_scalars(kinds):
+        if kinds == {np.ndarray} and not records and one_dtype(items):
+            array = _stacked(name, items)
+            return _read_array(name, array.reshape(shape + array.shape[1:]), convert, False, depth)
+        samples = dict(zip(map(type, items), items, strict=True)).values()
+        if any(_opened(name, item, records) is not None for item in samples):
+            array = _stacked(name, [_read_item(name, i, convert, records, depth) for i in items])
+            check_rank(name, shape + array.shape[1:])
+            return array.reshape(shape + array.shape[1:])
+    return convert(items, kinds).reshape(shape)
+
+
+def objects(name: str, value: Any) -> HostArray:
+    """Read nested lists as NumPy does for an array of objects."""
+    try:
+        array = np.array(value, dtype=object)
+    except ValueError:
+        raise _ragged(name) from None
+    check_rank(name, array.shape)
+    level = [value]
+    for _ in range(array.ndim):
+        level = [*chain.from_iterable(each for each in level if isinstance(each, (list, tuple)))]
+        refuse_masked(name, set(map(type, level)))
+    kinds = set(map(type, array.flat))
+    if np.ndarray in kinds:
+        for position, item in np.ndenumerate(array):
+            if isinstance(item, np.ndarray) and not item.ndim:
+                array[position] = item[()]
+        kinds = set(map(type, array.flat))
+    if any(issubclass(kind, (*LISTS, np.ndarray)) for kind in kinds):
+        raise _ragged(name)
+    return array
+
+
+def as_array(name: str, value: Any) -> HostArray | None:
+    """Give NumPy's view of what has a dtype of its own, such as a Series or a buffer."""
+    if isinstance(value, (*SCALARS, *LISTS, type)):
+        return None
+    refuse_masked(name, [type(value)])
+    if not any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS):
+        try:
+            memoryview(value)
+        except TypeError:
+            return None
+    try:
+        return np.asarray(value)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} holds a {type(value).__name__} that NumPy cannot read; pass one array, on "
+            f"the device of x ({error})"
+        ) from None
+
+
+def are_scalars(kinds: set[type]) -> bool:
+    return kinds <= _USUAL or all(issubclass(kind, SCALARS) for kind in kinds)
+
+
+def one_dtype(items: Sequence[Any]) -> bool:
+    return countOf(map(attrgetter("dtype"), items), items[0].dtype) == len(items)
+
+
+def is_column(value: Any) -> bool:
+    """Whether it is a pandas Series or Index."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, (pandas.Series, pandas.Index))
+
+
+def refuse_masked(name: str, kinds: Iterable[type], verb: str = "holds") -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+        raise TypeError(f"{name} {verb} a masked array, whose mask would be lost; fill it first")
+
+
+def outline(name: str, value: Any) -> Shape | None:
+    """The shape of nested lists, judged by their first items alone. None if those cannot tell."""
+    shape: Shape = ()
+    while isinstance(value, LISTS) and len(shape) < _DEEPEST:
+        try:
+            shape += (len(value),)
+        except OverflowError:
+            raise ValueError(f"{name} is a range of more than {sys.maxsize} items") from None
+        value = value[0] if value else None
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        shape, value = shape + value.shape, None
+    check_rank(name, shape)
+    return shape if isinstance(value, SCALARS) else None
+
+
+def _flattened(
+    name: str, value: Any, lists: tuple[type, ...]
+) -> tuple[Shape, Sequence[Any], set[type]]:
+    """Open the levels that hold only lists. Give their shape, the next level, and its types."""
+    shape: Shape = ()
+    level, kinds = [value], {type(value)}
+    while not kinds <= _USUAL and all(issubclass(kind, lists) for kind in kinds):
+        length, *others = set(map(len, level))
+        if others:
+            raise _ragged(name)
+        shape += (length,)
+        if len(shape) == 3:
+            outline(name, value)  # which refuses too many axes before they are opened
+        level = level[0] if len(level) == 1 else [*chain.from_iterable(level)]
+        kinds = set(map(type, level))
+    return shape, level, kinds
+
+
+def _opened(name: str, item: Any, records: bool) -> Any:
+    """Give the array or the list that the item stands for, or None if it is a single value."""
+    if isinstance(item, SCALARS) or (records and isinstance(item, tuple)):
+        return None
+    if (array := as_array(name, item)) is not None:
+        # For records, a plain array is the value of a field that has a shape.
+        return array if not records or array.dtype.names or is_column(item) else None
+    return list(item) if isinstance(item, LISTS) or np.array(item, object).ndim else None
+
+
+def _read_item(name: str, item: Any, convert: Convert, records: bool, depth: int) -> HostArray:
+    opened = _opened(name, item, records)
+    if opened is None:
+        return convert([item], {type(item)}).reshape(())
+    if isinstance(opened, list):
+        return read(name, opened, convert, records, depth + 1)
+    return _read_array(name, opened, convert, records, depth)
+
+
+def _read_array(
+    name: str, array: HostArray, convert: Convert, records: bool, depth: int
+) -> HostArray:
+    check_rank(name, array.shape)
+    if not array.size:
+        return convert([], set()).reshape(array.shape)
+    if array.dtype.kind == "O":
+        return read(name, array.tolist(), convert, records, depth + 1)
+    return convert(array.reshape(-1), {array.dtype.type}).reshape(array.shape)
+
+
+def _stacked(name: str, arrays: Sequence[HostArray]) -> HostArray:
+    """They have one dtype."""
+    if len(arrays) == 1:
+        return arrays[0][None]
+    if len({*map(attrgetter("shape"), arrays)}) > 1:
+        raise _ragged(name)
+    if arrays[0].dtype.names:  # NumPy would leave the padding unwritten
+        return np.stack(arrays, out=np.zeros((len(arrays), *arrays[0].shape), arrays[0].dtype))
+    return np.array(arrays, arrays[0].dtype)
+
+
+def _ragged(name: str) -> ValueError:
+    return ValueError(f"{name} is ragged: its nested lists must have equal lengths")
