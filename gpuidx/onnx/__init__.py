@@ -8,6 +8,6 @@ except ModuleNotFoundError as missing:
     ) from missing
 
 from gpuidx.onnx._backend import Backend
-from gpuidx.onnx._reference import reference_ops
+from gpuidx.onnx._reference import Evaluator, reference_ops
 
-__all__ = ["Backend", "reference_ops"]
+__all__ = ["Backend", "Evaluator", "reference_ops"]

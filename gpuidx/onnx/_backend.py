@@ -1,8 +1,9 @@
 """onnx's standard backend interface."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from onnx.backend import base
 
 import gpuidx
 from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
-from gpuidx._rules.dtypes import same_type
+from gpuidx._rules.containers import refuse_masked
+from gpuidx._rules.dtypes import native, same_type
 from gpuidx.graph import Program, Spec
 from gpuidx.graph._program import trace
 from gpuidx.graph._tracer import Tracer
-from gpuidx.onnx._model import Model, is_supported
+from gpuidx.onnx._model import Model, check_schemas, is_supported, naming
 from gpuidx.onnx._operators import NeedsValuesError
 
 
@@ -40,7 +42,7 @@ class Backend(base.Backend):  # type: ignore[misc]
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"the model must be an onnx.ModelProto, not {type(model).__name__}")
         if cls.is_compatible(model):
-            _check_nodes(model)
+            check_schemas(model)
         return Prepared(Model(model.graph), device)
 
     @classmethod
@@ -51,10 +53,7 @@ class Backend(base.Backend):  # type: ignore[misc]
         feeds = dict(inputs) if isinstance(inputs, Mapping) else _by_name(names, inputs)
         if strays := [name for name, array in feeds.items() if not hasattr(array, "dtype")]:
             raise TypeError(f"{strays[0]} must be an array, not {type(feeds[strays[0]]).__name__}")
-        described = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
-            for name, array in feeds.items()
-        ]
+        described = [_described(name, array) for name, array in feeds.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
         return Prepared(Model(helper.make_graph([node], "node", described, outputs)), device).run(
             feeds
@@ -66,6 +65,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     `program` is the model as a `gpuidx.graph.Program`. It is None where that would depend on values
     that come with a call, such as a Slice's bounds; the nodes then run one by one.
+
+    It can be copied, and pickled for another process that has the same version of gpuidx.
     """
 
     def __init__(self, model: Model, device: str) -> None:
@@ -74,8 +75,11 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         except NoGpuError as why:
             raise RuntimeError(f"CUDA is unavailable: {why}") from None
         self._model, self._placed = model, dict[str, Any]()
-        self._results = base.namedtupledict("Outputs", model.outputs)
+        self._results = _results_type(tuple(model.outputs))
         self.program = self._traced()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prepared, (self._model, "CPU" if self._ordinal is None else f"CUDA:{self._ordinal}")
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
         """Take a list of the inputs, or a dict of them by name.
@@ -84,16 +88,15 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         """
         feeds = self._feeds(inputs)
         with self._device():
-            if self.program:
-                results = self.program(*map(self._to_device, feeds.values()))
-            else:
-                results = self._one_by_one(feeds)
+            results: Iterable[Any] = (
+                self._compiled(self.program, feeds) if self.program else self._one_by_one(feeds)
+            )
             if all(isinstance(array, np.ndarray) for array in feeds.values()):
                 results = map(self._to_host, results)
             return self._results(*results)
 
     def _traced(self) -> Program | None:
-        model = self._model
+        model, tracer = self._model, Tracer(constants_may_change=False)
 
         def constant(name: str) -> Any:
             if name not in model.constants:
@@ -103,14 +106,26 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         def function(*inputs: Any) -> list[Any]:
             values = {**model.constants, **dict(zip(model.inputs, inputs, strict=True))}
             for operation in model.operations:
+                tracer.origin = operation.label
                 values[operation.output] = operation.run(values.__getitem__, constant)
             return [values[name] for name in model.outputs]
 
         specs = {name: Spec(s, dtype) for name, (dtype, s) in model.inputs.items() if s is not None}
         try:
-            return trace(function, specs, Tracer()) if len(specs) == len(model.inputs) else None
+            return trace(function, specs, tracer) if len(specs) == len(model.inputs) else None
         except NeedsValuesError:
             return None
+
+    def _compiled(self, program: Program, feeds: dict[str, Any]) -> Any:
+        try:
+            return program(*map(self._to_device, feeds.values()))
+        except (IndexError, ValueError) as error:
+            unnamed = error
+        # A program has merged the model's nodes. Apart, they show which one is at fault.
+        for name, array in feeds.items():
+            _check_shape(name, array, self._model.inputs[name].shape)
+        self._one_by_one(feeds)
+        raise unnamed
 
     def _one_by_one(self, feeds: dict[str, Any]) -> list[Any]:
         model = self._model
@@ -125,8 +140,13 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         def on_host(name: str) -> Any:
             return self._to_host(given[name] if name in given else made[name])
 
+        last_reads = {name: each for each in model.operations for name in each.inputs}
+        kept = set(model.outputs)
         for operation in model.operations:
             made[operation.output] = operation.run(on_device, on_host)
+            for name in operation.inputs:
+                if last_reads[name] is operation and name not in kept:
+                    made.pop(name, None)
         # A result is never an input or a constant itself.
         return [
             gpuidx.strided_slice(on_device(n), [], []) if n in given else made[n]
@@ -144,10 +164,12 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         feeds = {}
         for name, (dtype, shape) in wanted.items():
             array = inputs[name]
+            refuse_masked(name, [type(array)], "is")
             if isinstance(array, np.generic) or (dtype.hasobject and isinstance(array, np.ndarray)):
                 array = np.asarray(array, dtype if array.dtype.kind in "UST" else None)
             if not self.program:
-                _check_input(name, array, dtype, shape)
+                _check_dtype(name, array, dtype)
+                _check_shape(name, array, shape)
             feeds[name] = array
         return feeds
 
@@ -159,10 +181,31 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             return array
         if array.dtype.hasobject:
             raise TypeError("a tensor of strings cannot run on CUDA")
+        if array.dtype.isbuiltin == 2:
+            # CuPy allocates no float8 or 4-bit array, but it can view bytes as one.
+            return _cupy().asarray(array.view(f"u{array.itemsize}")).view(array.dtype)
         return _cupy().asarray(array)
 
     def _to_host(self, array: Any) -> Any:
         return array if isinstance(array, np.ndarray) else _cupy().asnumpy(array)
+
+
+@lru_cache(maxsize=256)
+def _results_type(names: tuple[str, ...]) -> Any:
+    kind = base.namedtupledict("Outputs", names)
+    # No module holds the type, so a worker process could not otherwise send its results back.
+    kind.__reduce__ = lambda results: (_results, (names, *results))
+    return kind
+
+
+def _results(names: tuple[str, ...], *arrays: Any) -> tuple[Any, ...]:
+    return _results_type(names)(*arrays)
+
+
+def _described(name: str, array: Any) -> Any:
+    with naming(f"the input {name!r}"):
+        code = helper.np_dtype_to_tensor_dtype(native(np.dtype(array.dtype)))
+    return helper.make_tensor_value_info(name, code, None)
 
 
 def _cupy() -> Any:
@@ -187,31 +230,15 @@ def _by_name(names: list[str], inputs: Any) -> dict[str, Any]:
     return dict(zip(names, inputs, strict=True))
 
 
-def _check_input(name: str, array: Any, dtype: Any, shape: Any) -> None:
+def _check_dtype(name: str, array: Any, dtype: Any) -> None:
     found = getattr(array, "dtype", type(array).__name__)
     if not (isinstance(found, np.dtype) and same_type(found, dtype)):
         raise TypeError(f"{name} must be a NumPy or CuPy array of dtype {dtype}, not {found}")
+
+
+def _check_shape(name: str, array: Any, shape: Any) -> None:
     if shape is not None and (
         len(shape) != array.ndim
         or any(type(w) is int and w != n for w, n in zip(shape, array.shape, strict=True))
     ):
         raise ValueError(f"{name} must have shape {shape}; its shape is {array.shape}")
-
-
-def _check_nodes(model: Any) -> None:
-    """onnx's check of a whole model would also refuse inputs and outputs of unknown rank."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = model.ir_version
-    context.opset_imports = {each.domain: each.version for each in model.opset_import}
-    graph = model.graph
-    known = {each.name for each in (*graph.input, *graph.initializer)} | {""}
-    known.update(each.values.name for each in graph.sparse_initializer)
-    for node in graph.node:
-        # Scatter is deprecated from opset 11, but is the same operator.
-        if node.op_type != "Scatter":
-            onnx.checker.check_node(node, context)
-        if missing := set(node.input) - known:
-            raise ValueError(f"{node.op_type} reads {missing.pop()!r} before anything makes it")
-        known.update(node.output)
-    if missing := {output.name for output in graph.output} - known:
-        raise ValueError(f"nothing makes the output {missing.pop()!r}")

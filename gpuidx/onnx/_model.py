@@ -1,17 +1,26 @@
 """A model's graph, read into plain Python, with everything that is constant folded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 from onnx import helper, numpy_helper
 
+from gpuidx._rules.shapes import check_rank
 from gpuidx._rules.types import DType, HostArray
-from gpuidx.onnx._operators import FIRST_HOST_INPUT, OPERATORS
+from gpuidx.onnx._operators import FIRST_HOST_INPUT, OPERATORS, REQUIRED_INPUTS
 
 Fetch = Callable[[str], Any]
 
-_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+_LISTED_CONSTANTS = {
+    f"value_{kind}{plural}": dtype
+    for kind, dtype in {"float": np.float32, "int": np.int64, "string": object}.items()
+    for plural in ("", "s")
+}
+_CONSTANTS = ("value", "sparse_value", *_LISTED_CONSTANTS)
+_NAMED_ERRORS = (IndexError, TypeError, ValueError, onnx.checker.ValidationError)
 
 
 class Operation(NamedTuple):
@@ -23,16 +32,12 @@ class Operation(NamedTuple):
 
     def run(self, on_device: Fetch, on_host: Fetch) -> Any:
         first = FIRST_HOST_INPUT.get(self.op_type, len(self.inputs))
-        inputs = [
-            (on_device if position < first else on_host)(name) if name else None
-            for position, name in enumerate(self.inputs)
-        ]
-        try:
+        with naming(self.label):
+            inputs = [
+                (on_device if position < first else on_host)(name) if name else None
+                for position, name in enumerate(self.inputs)
+            ]
             return OPERATORS[self.op_type](*inputs, **self.attributes)
-        except (IndexError, TypeError, ValueError) as error:
-            if type(error) in (IndexError, TypeError, ValueError):
-                error.args = (f"{self.label}: {error}",)
-            raise
 
 
 class Input(NamedTuple):
@@ -46,30 +51,65 @@ class Model:
             if not is_supported(node):
                 raise NotImplementedError(
                     f"{_label(node, number)} is not an operator that gpuidx runs; those are "
-                    f"Constant, {', '.join(OPERATORS)}. gpuidx.onnx.reference_ops runs whole models"
+                    f"Constant, {', '.join(OPERATORS)}. gpuidx.onnx.Evaluator runs whole models"
                 )
-        self.constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
-        self.constants.update({each.values.name: _dense(each) for each in graph.sparse_initializer})
+        self.constants = dict(_initializers(graph))
         self.inputs = {i.name: _input(i) for i in graph.input if i.name not in self.constants}
         self.outputs = [output.name for output in graph.output]
-        self.operations = []
+        self.operations: list[Operation] = []
+        known = {"", *self.constants, *self.inputs}
         for number, node in enumerate(graph.node):
-            if node.op_type == "Constant":
-                self.constants[node.output[0]] = _constant(*node.attribute)
-                continue
+            label = _label(node, number)
+            _check_wiring(label, node, known)
+            self._add(label, node)
+            known.add(node.output[0])
+        if missing := [name for name in self.outputs if not name or name not in known]:
+            raise ValueError(f"nothing makes the output {missing[0]!r}")
+
+    def _add(self, label: str, node: Any) -> None:
+        with naming(label):
             attributes = {each.name: _attribute(each) for each in node.attribute}
-            operation = Operation(
-                node.op_type, _label(node, number), list(node.input), attributes, node.output[0]
-            )
-            if all(name in self.constants for name in node.input if name):
-                fetch = self.constants.__getitem__
-                self.constants[operation.output] = operation.run(fetch, fetch)
-            else:
-                self.operations.append(operation)
+            if node.op_type == "Constant":
+                self.constants[node.output[0]] = _constant(attributes)
+                return
+        operation = Operation(node.op_type, label, list(node.input), attributes, node.output[0])
+        if all(name in self.constants for name in node.input if name):
+            fetch = self.constants.__getitem__
+            self.constants[operation.output] = operation.run(fetch, fetch)
+        else:
+            self.operations.append(operation)
 
 
 def is_supported(node: Any) -> bool:
     return node.domain in ("", "ai.onnx") and node.op_type in (*OPERATORS, "Constant")
+
+
+def check_schemas(model: Any) -> None:
+    """onnx's check of a whole model would also refuse inputs and outputs of unknown rank."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = model.ir_version
+    versions = {each.domain: each.version for each in model.opset_import}
+    if "ai.onnx" in versions:  # the default domain's other name
+        versions.setdefault("", versions["ai.onnx"])
+    context.opset_imports = versions
+    for number, node in enumerate(model.graph.node):
+        # Scatter is deprecated from opset 11, but is the same operator.
+        if node.op_type != "Scatter":
+            with naming(_label(node, number)):
+                onnx.checker.check_node(node, context)
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Say in an error which part of the model it is about."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(f"{label}: its text is not UTF-8: {error}") from None
+    except _NAMED_ERRORS as error:
+        if type(error) in _NAMED_ERRORS:
+            error.args = (f"{label}: {error}",)
+        raise
 
 
 def _label(node: Any, number: int) -> str:
@@ -77,26 +117,48 @@ def _label(node: Any, number: int) -> str:
     return f"{kind} (node {node.name!r})" if node.name else f"{kind} (node {number})"
 
 
+def _check_wiring(label: str, node: Any, known: set[str]) -> None:
+    required = REQUIRED_INPUTS.get(node.op_type, 0)
+    if len([name for name in node.input[:required] if name]) < required:
+        raise ValueError(f"{label} needs {required} inputs; it has {list(node.input)}")
+    if missing := [name for name in node.input if name not in known]:
+        raise ValueError(f"{label} reads {missing[0]!r} before anything makes it")
+    if not node.output:
+        raise ValueError(f"{label} has no output")
+
+
 def _attribute(attribute: Any) -> Any:
     value = helper.get_attribute_value(attribute)
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _constant(attribute: Any) -> HostArray:
-    value = _attribute(attribute)
-    if attribute.name == "value":
-        return numpy_helper.to_array(value)
-    if attribute.name == "sparse_value":
-        return _dense(value)
-    if attribute.name == "value_strings":
+def _initializers(graph: Any) -> Iterator[tuple[str, HostArray]]:
+    for tensor in graph.initializer:
+        with naming(f"the initializer {tensor.name!r}"):
+            yield tensor.name, _array(tensor)
+    for sparse in graph.sparse_initializer:
+        with naming(f"the initializer {sparse.values.name!r}"):
+            yield sparse.values.name, _dense(sparse)
+
+
+def _constant(attributes: dict[str, Any]) -> HostArray:
+    if len(attributes) != 1 or not attributes.keys() <= {*_CONSTANTS}:
+        raise ValueError(f"it needs one of {', '.join(_CONSTANTS)}; it has {list(attributes)}")
+    ((name, value),) = attributes.items()
+    if name not in _LISTED_CONSTANTS:
+        return _array(value) if name == "value" else _dense(value)
+    if name == "value_strings":
         value = [text.decode() for text in value]
-    return np.array(
-        value, _CONSTANT_DTYPES[attribute.name.removeprefix("value_").removesuffix("s")]
-    )
+    return np.array(value, _LISTED_CONSTANTS[name])
+
+
+def _array(tensor: Any) -> HostArray:
+    _dtype(tensor.data_type)
+    return numpy_helper.to_array(tensor)
 
 
 def _dense(sparse: Any) -> HostArray:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    values, indices = _array(sparse.values), _array(sparse.indices)
     dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
     dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = (
         values
@@ -104,19 +166,25 @@ def _dense(sparse: Any) -> HostArray:
     return dense
 
 
+def _dtype(code: int) -> DType:
+    if code not in helper.get_all_tensor_dtypes():
+        raise TypeError(f"it is not a tensor of a known type; its element type is {code}")
+    return helper.tensor_dtype_to_np_dtype(code)
+
+
 def _input(info: Any) -> Input:
-    if not info.type.tensor_type.elem_type:
-        raise TypeError(f"the input {info.name!r} is not a tensor of a known type")
     tensor = info.type.tensor_type
-    shape = tuple(
+    shape: Any = tuple(
         _extent(dim, f"{info.name}.shape[{axis}]") for axis, dim in enumerate(tensor.shape.dim)
     )
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    return Input(dtype, shape if tensor.HasField("shape") else None)
+    with naming(f"the input {info.name!r}"):
+        check_rank("it", shape)
+        return Input(_dtype(tensor.elem_type), shape if tensor.HasField("shape") else None)
 
 
 def _extent(dim: Any, own_name: str) -> int | str:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return dim.dim_value
-    # A size with no name, or named "?", is tied to no other.
-    return own_name if dim.dim_param in ("", "?") else dim.dim_param
+    # Exporters write "?", "*", "-1" or "None" for any size at all, which is tied to no other.
+    name = dim.dim_param if isinstance(dim.dim_param, str) else ""  # bytes, unless UTF-8
+    return name if name != "None" and any(map(str.isalpha, name)) else own_name

@@ -4,13 +4,18 @@ The same code runs on arrays and is traced by `gpuidx.graph`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import gpuidx
+from gpuidx._rules.dtypes import name_of
 from gpuidx._rules.shapes import normalize_axis
 from gpuidx.graph._traced import TracedSize
+
+# The floats whose sums can overflow, with a tiny number of each. float16 is summed in float32.
+_TINY = {"bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 
 
 class NeedsValuesError(Exception):
@@ -34,16 +39,14 @@ def scatter_elements(
     data: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: Any = "none"
 ) -> Any:
     _check_updates(updates, indices.shape)
-    reduction = None if reduction == "none" else reduction
-    return gpuidx.scatter_elements(data, indices, updates, axis=axis, reduction=reduction)
+    return _scatter(partial(gpuidx.scatter_elements, axis=axis), data, indices, updates, reduction)
 
 
 def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: Any = "none") -> Any:
     _require_component_count(indices)
     if indices.shape:
         _check_updates(updates, (*indices.shape[:-1], *data.shape[indices.shape[-1] :]))
-    reduction = None if reduction == "none" else reduction
-    return gpuidx.scatter_nd(data, indices, updates, reduction=reduction)
+    return _scatter(gpuidx.scatter_nd, data, indices, updates, reduction)
 
 
 def slice_(data: Any, /, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
@@ -94,6 +97,18 @@ def tensor_scatter(
     return gpuidx.scatter(cache, positions.tolist(), update, axis=axis, batch_dims=1, mode="drop")
 
 
+def _scatter(
+    scatter: Callable[..., Any], data: Any, indices: Any, updates: Any, reduction: Any
+) -> Any:
+    if reduction == "mean" and (tiny := _TINY.get(name_of(updates.dtype))):
+        # ONNX's mean of 3e38, 3e38 and -inf is -inf, but in that order the sum would reach +inf
+        # and then NaN. So the infinities are added first. Each empty index below names the whole
+        # array, and three products leave of a finite value only a zero, which changes no sum.
+        infinities = gpuidx.scatter_nd(updates, [[], [], []], tiny, reduction="mul")
+        data = scatter(data, indices, infinities, reduction="add")
+    return scatter(data, indices, updates, reduction=None if reduction == "none" else reduction)
+
+
 def _require_component_count(indices: Any) -> None:
     if indices.shape and isinstance(indices.shape[-1], TracedSize):
         raise NeedsValuesError
@@ -121,6 +136,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ScatterND": scatter_nd,
     "Slice": slice_,
     "TensorScatter": tensor_scatter,
+}
+
+REQUIRED_INPUTS = {
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "TensorScatter"), 2),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), 3),
+    "Slice": 1,
 }
 
 # The first input of each that is read on the host, and so are those after it.

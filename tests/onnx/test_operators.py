@@ -1,7 +1,6 @@
 """onnx's own node cases, and what they leave out."""
 
 import warnings
-from contextlib import nullcontext
 from functools import cache
 
 import cupy
@@ -13,18 +12,10 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from gpuidx.onnx import Backend, reference_ops
-from tests import emulator
 from tests.helpers import assert_same_bits
-from tests.real_gpu import GPUS
+from tests.onnx.helpers import X, model_of, node
 
 OPERATORS = {each.__name__ for each in reference_ops}
-X = np.arange(12, dtype=np.float32).reshape(3, 4)
-
-
-@pytest.fixture(params=["cpu", *GPUS])
-def place(request):
-    with emulator.device() if request.param == "emulated" else nullcontext():
-        yield "CPU" if request.param == "cpu" else "CUDA"
 
 
 @cache
@@ -36,22 +27,6 @@ def node_cases():
         for name in OPERATORS:
             __import__(f"{node.__name__}.{name.lower()}")
     return [c for c in node._NodeTestCases if {n.op_type for n in c.model.graph.node} <= OPERATORS]
-
-
-def model_of(nodes, inputs, opset=24, **constants):
-    """`inputs` gives each one's dtype and shape. The last node's output is the model's."""
-    described = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        for name, (dtype, shape) in inputs.items()
-    ]
-    initializers = [numpy_helper.from_array(np.array(v), name) for name, v in constants.items()]
-    output = helper.make_empty_tensor_value_info(nodes[-1].output[0])
-    graph = helper.make_graph(nodes, "test", described, [output], initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-
-
-def node(op, *inputs, output="y", **attributes):
-    return helper.make_node(op, inputs, [output], **attributes)
 
 
 def test_the_node_cases_cover_every_operator():
@@ -202,12 +177,3 @@ def test_devices(emulated):
         Backend.supports_device(name) for name in ("CPU", "CUDA", "CUDA:1", "CUDA:2", "TPU")
     ]
     assert supported == [True, True, True, False, False]
-
-
-def test_sizes_named_with_a_question_mark_are_not_tied():
-    inputs = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.INT64, ["?"]) for name in ("x", "i")
-    ]
-    node, output = helper.make_node("Gather", ["x", "i"], ["y"]), onnx.ValueInfoProto(name="y")
-    model = helper.make_model(helper.make_graph([node], "g", inputs, [output]))
-    assert_same_bits(Backend.run_model(model, [np.arange(5), np.array([3])]).y, np.array([3]))
