@@ -16,7 +16,10 @@ def fold_name(fold: Fold | None, word: int) -> str:
     if fold is None:
         return f"Overwrite<{word_name(word)}>"
     if fold.needs_exact_sum:
-        raise NotImplementedError("exact=True does not run on this device yet")
+        # It serves a mean too, given the count as its divisor.
+        if fold.kind in ("int", "uint"):
+            return f"ExactIntegerSum<{fold.kind[0]}{8 * fold.part_size}>"
+        return f"ExactSum<{format_name(fold)}>"
     if fold.kind == "bool":
         return "Any" if fold.reduction in ("add", "max") else "All"
     if fold.kind in ("float", "bfloat"):

@@ -1,4 +1,4 @@
-// The CPU's side of the shared headers: its five float operations, and access to memory.
+// The CPU's side of the shared headers: its float operations, and access to memory.
 #pragma once
 #include <cfenv>
 #include <cstdint>
@@ -40,6 +40,15 @@ template <class Bits> DEVICE Bits float_multiply(Bits a, Bits b) {
 template <class Bits> DEVICE Bits float_divide_by_count(Bits sum, u64 count) {
   return bit_cast<Bits>(number(sum) / decltype(number(sum))(count));
 }
+
+using Double = double;
+
+DEVICE double magnitude(double value) { return __builtin_fabs(value); }
+DEVICE bool is_above_zero(double value) { return value > 0; }
+DEVICE double count_to_double(u64 count) { return double(i64(count)); }
+DEVICE double single_to_double(u32 single) { return number(single); }
+DEVICE u32 double_to_single(double value) { return bit_cast<u32>(float(value)); }
+DEVICE int leading_zeros(u64 bits) { return __builtin_clzll(bits); }  // of a word that is not 0
 
 // Both conversions work out every case and then choose, so that a loop of them becomes vectors.
 constexpr u32 kExponentOne = 1u << 23;

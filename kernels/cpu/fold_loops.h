@@ -238,11 +238,3 @@ template <class Fold> struct LoopsOf {
 };
 
 #define FOLD(...) LoopsOf<__VA_ARGS__>::table(#__VA_ARGS__)
-
-template <size_t Count>
-const FoldLoops* find_among(const FoldLoops (&folds)[Count], std::string_view name) {
-  for (const FoldLoops& fold : folds) {
-    if (fold.name == name) return &fold;
-  }
-  return nullptr;
-}

@@ -12,12 +12,29 @@ struct Cells {
   i64 table_count, table_bytes;  // threads may each have a table, one after another
 };
 
+// An exact sum may leave places in doubt once its cells are finished. They share some room, in
+// which one more walk collects their updates.
+struct DoubtLoops {
+  i64 (*room_for)(i64 places, i64 updates);
+  bool (*deal_room)(char* table, i64 places, char* room, i64 room_bytes);  // false if none needs it
+  void (*collect)(const Rows&);
+  void (*finish)(const Cells&);
+};
+
 // What each position's row is multiplied by.
 enum class Weights { kNone, kItems, kStates };
 
 // How many columns' states are kept between two pieces of a run.
 constexpr i64 kRunColumns = 512;
+constexpr i64 kRunStateWords = 3 * (kRunColumns + 24);  // the gaps keep three fields off one set
 constexpr i64 kTermsAhead = 16;
+
+// All the terms of a run that came in pieces, for an exact sum that must read them again.
+struct WholeRun {
+  virtual void list(BatchFunction function, const void* context) const = 0;
+
+  template <class Use> void each_piece(const Use& use) const { list(calling<Use>, &use); }
+};
 
 // Rows that fold into one place, or as many of them as are at hand.
 struct Run {
@@ -33,6 +50,7 @@ struct Run {
   bool include_self;
   bool begins, ends;
   u64 total;  // how many values the whole fold holds
+  const WholeRun* whole = nullptr;
 };
 
 struct Offsets {
@@ -74,7 +92,16 @@ struct FoldLoops {
   void (*finish_cells)(const Cells&);
   void (*fold_run[2])(const Run&);
   void (*fold_thin_segments)(const ThinSegments&);
+  const DoubtLoops* doubts = nullptr;
 };
+
+template <size_t Count>
+const FoldLoops* find_among(const FoldLoops (&folds)[Count], std::string_view name) {
+  for (const FoldLoops& fold : folds) {
+    if (fold.name == name) return &fold;
+  }
+  return nullptr;
+}
 
 // Null for a name that is not theirs. They are two files so that they compile side by side.
 const FoldLoops* find_float_fold(std::string_view name);

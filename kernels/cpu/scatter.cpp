@@ -67,7 +67,8 @@ void Scatter::choose_way(const IndexMap& part) {
   if (is_narrow && (is_direct ? tables_pay : places <= tuning_.table_places * updates)) {
     way_ = Way::kThroughCells;
     inner_threads_ = larger<i64>(tables, 1);
-    part_scratch_ = inner_threads_ * in_whole_lines(places * fold->cell_size);
+    if (fold->doubts) doubt_bytes_ = in_whole_lines(fold->doubts->room_for(places, updates));
+    part_scratch_ = inner_threads_ * in_whole_lines(places * fold->cell_size) + doubt_bytes_;
   } else if (!is_direct) {
     way_ = Way::kSorted;
     part_scratch_ = in_whole_lines(sorted_fold_scratch(part));
@@ -118,7 +119,7 @@ void Scatter::write_in_place(const IndexMap& part) const {
 // Several tables mean that the fold is order-free, so any share of the updates will do for each.
 void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
   const FoldLoops& fold = *writing_.fold;
-  const i64 tables = inner_threads_, table_bytes = part_scratch_ / tables;
+  const i64 tables = inner_threads_, table_bytes = (part_scratch_ - doubt_bytes_) / tables;
   const Nest pairs = part.redirect(scratch, fold.cell_size);
   const auto each_line = [&](void (*loop)(const Cells&)) {
     share_nest(pairs, tables * table_bytes, within_part_, [&](Nest some, i64) {
@@ -135,4 +136,12 @@ void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
     walk(some, part.selector, fold.into_cells, &everything);
   });
   each_line(fold.finish_cells);
+
+  char* const room = scratch + tables * table_bytes;
+  if (!fold.doubts || !fold.doubts->deal_room(scratch, pairs.size(), room, doubt_bytes_)) return;
+  const Axis row = pop_row(part.nest);
+  const Owner everything;
+  each_batch(part.nest, part.selector, &everything,
+             [&](const Slot* slots, i64 count) { fold.doubts->collect({slots, count, row, {}}); });
+  each_line(fold.doubts->finish);
 }

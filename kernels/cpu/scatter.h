@@ -35,4 +35,5 @@ class Scatter {
   bool copies_by_part_ = false;
   i64 item_size_, word_, bytes_;
   i64 outer_threads_ = 1, inner_threads_ = 1, packed_bytes_ = 0, part_scratch_ = 0;
+  i64 doubt_bytes_ = 0;  // at the end of a part's scratch
 };

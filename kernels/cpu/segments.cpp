@@ -87,6 +87,22 @@ class Window {
   u16 kept_before_[kBatch + 1];
 };
 
+struct WholeSegment final : WholeRun {
+  const Segments& all;
+  Span positions = {0, 0};
+
+  explicit WholeSegment(const Segments& segments) : all(segments) {}
+
+  void list(BatchFunction function, const void* context) const override {
+    Window window(all);
+    Run piece = {};
+    for (i64 position = positions.begin; position < positions.end;) {
+      position = window.take(position, positions.end, positions.end, piece);
+      function(context, piece.terms, piece.count);
+    }
+  }
+};
+
 void fill_row(const Segments& all, char* target, Axis row) {
   const i64 size = all.fold->item_size;
   if (row.place == size) return all.fill.write(target, row.extent * size);
@@ -96,9 +112,10 @@ void fill_row(const Segments& all, char* target, Axis row) {
 void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tuning& tuning) {
   const auto fold_run = all.fold->fold_run[tuning.wide_vectors];
   const Cursor origin = all.columns.start;
-  u64 states[kRunColumns];
+  alignas(kCacheLine) u64 states[kRunStateWords];
+  WholeSegment whole(all);
   Run run = {nullptr, 0, at.value - origin.value, at.index - origin.index, row,
-             all.weights, states, nullptr, false, true, true, 0};
+             all.weights, states, nullptr, false, true, true, 0, &whole};
   Window window(all);
   each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
     const i64 horizon = offsets[count];
@@ -106,7 +123,8 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
       run.target = at.place + (first + s) * all.out_step;
       run.total = 0;
       run.begins = true;
-      for (i64 position = offsets[s], end = offsets[s + 1]; position < end; run.begins = false) {
+      whole.positions = {offsets[s], offsets[s + 1]};
+      for (auto [position, end] = whole.positions; position < end; run.begins = false) {
         position = window.take(position, end, horizon, run);
         run.total += run.count;
         run.ends = position == end;

@@ -81,15 +81,16 @@ struct Owner {
 
 using BatchFunction = void (*)(const void* context, const Slot* slots, i64 count);
 
+template <class Use> void calling(const void* use, const Slot* slots, i64 count) {
+  (*static_cast<const Use*>(use))(slots, count);
+}
+
 // Without an owner, the batches hold the ignored slots too.
 void list_slots(Nest slots, const Selector&, const Owner*, BatchFunction, const void* context);
 
 template <class Use>
 void each_batch(const Nest& slots, const Selector& selector, const Owner* owner, const Use& use) {
-  const auto call = [](const void* context, const Slot* batch, i64 count) {
-    (*static_cast<const Use*>(context))(batch, count);
-  };
-  list_slots(slots, selector, owner, call, &use);
+  list_slots(slots, selector, owner, calling<Use>, &use);
 }
 
 void walk(Nest nest, const Selector&, const Loops&, const Owner*, Fill fill = {});

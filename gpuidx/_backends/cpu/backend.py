@@ -86,7 +86,6 @@ class CpuBackend:
     ) -> None:
         dtype, (fold, include_self) = x.dtype, writing
         is_plain = dtype.isnative and indices.dtype.isnative and updates.dtype == dtype
-        is_plain = is_plain and not (fold and fold.needs_exact_sum)
         arrays = x, indices, updates, out
         if not (tuning := is_plain and _tuning_for(x, out)):
             in_default_float_mode(scatters.scatter, indexing, *arrays, writing, mode, fresh)
@@ -128,7 +127,6 @@ class CpuBackend:
     ) -> None:
         arrays = x, offsets, indices, weights, fill, out
         is_plain = all(array is None or array.dtype.isnative for array in arrays)
-        is_plain = is_plain and not fold.needs_exact_sum
         if not (tuning := is_plain and tuning_of(settings.current)):
             in_default_float_mode(segments.segment_reduce, *arrays, fold, mode)
         elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), mode_of(mode), fresh):

@@ -63,4 +63,4 @@ def mode_of(mode: ParsedMode) -> Any:
 
 @cache
 def fold_of(fold: Fold | None) -> Any:
-    return fold and loops.find_fold(fold_name(fold, fold.part_size))
+    return fold and loops.find_fold(fold_name(fold, fold.part_size), fold.reduction == "mean")

@@ -126,8 +126,9 @@ def _carry(table: HostArray) -> None:
 def _divide(table: HostArray, divisors: HostArray | None) -> HostArray:
     """Long division, which gives the remainders."""
     remainders = np.zeros_like(table[0])
-    for row in () if divisors is None else table[::-1]:
-        row[...], remainders = np.divmod((remainders << _BITS) + row, divisors)
+    if divisors is not None:
+        for row in table[::-1]:
+            row[...], remainders = np.divmod((remainders << _BITS) + row, divisors)
     return remainders
 
 

@@ -1,0 +1,6 @@
+// The loops of the exact sums in exact_sums.h.
+#pragma once
+#include "fold_table.h"
+
+// Null for a name that is not theirs. A sum `divides` by its count to be a mean.
+const FoldLoops* find_exact_fold(std::string_view name, bool divides);
