@@ -49,7 +49,9 @@ class Inputs:
         return np.ldexp(values, self._random.integers(-reach, reach, shape, np.int32))
 
 
-def _scatter(count: int, places: int, row: tuple[int, ...], reduction: str, make: Inputs) -> HostCall:
+def _scatter(
+    count: int, places: int, row: tuple[int, ...], reduction: str, make: Inputs
+) -> HostCall:
     count, places = make.count(count // 2), make.count(places)
     updates = make.halves(count, *row)
     x, indices = np.zeros((places, *row), updates.dtype), np.tile(make.indices(places, count), 2)

@@ -22,6 +22,7 @@ _MOST = {
     "digit_bits": 9,
     "block_sort_keys": 4096,
     "rows_span": 1024,
+    "sums_span": 2048,
 }
 
 

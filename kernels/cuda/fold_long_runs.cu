@@ -1,36 +1,15 @@
-// Folds the long runs that fold_rows and fold_narrow set aside: hot keys and hot rows.
+// Folds the long runs that fold_rows, fold_narrow and sum_runs set aside: hot keys and hot rows.
 //
 // A group of blocks takes a run, each a strip of its row. The runs are dealt to the groups in turn,
 // by their rank among the long ones, so no pattern of keys can leave a group idle.
-#include "long_folds.cuh"
-#include "runs.cuh"
+#include "run_terms.cuh"
 
 struct FoldLongRunsArgs {
   SortedScatter scatter;
   Strips strips;
   Pieces pieces;
   i64 folds_pieces;  // rather than runs
-};
-
-template <class Fold> struct RunColumn {
-  const SortedScatter& scatter;
-  i64 offset;  // within a row of updates
-
-  template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
-    u32 slots[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) slots[i] = smaller(u32(first) + i * step, u32(end) - 1);
-    typename Fold::Item items[N];
-    scatter.read_updates(slots, [&](int) { return offset; }, items);
-    u32 count = 0;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const bool live = u32(first) + i * step < u32(end);
-      take(i, live ? lift_at<Fold>(items[i], slots[i]) : Fold::identity());
-      count += live;
-    }
-    return count;
-  }
+  i64 divides;       // an exact sum by its count
 };
 
 template <class Fold> DEVICE void fold_run(const FoldLongRunsArgs& args, Run run) {
@@ -39,13 +18,19 @@ template <class Fold> DEVICE void fold_run(const FoldLongRunsArgs& args, Run run
   const SortedScatter& scatter = args.scatter;
   const auto [out_column, update_column] = scatter.row.at(args.strips.item()).of;
   char* const place = scatter.place_of(run.begin) + out_column;
+  const RunColumn<TermsOf<Fold>> terms = {scatter, update_column};
+  const Range range = {run.begin, run.end};
   Tally<Fold> tally;
-  if (args.strips.writes() && scatter.include_self) {
-    tally.add(lift_at<Fold>(Item(load_anywhere<Word>(place)), kBeforeAll), 1);
+  if constexpr (Lifting<Fold>::kIsExact) {
+    fold_long(tally, terms, range, args.strips, args.pieces);
+    write_exactly(WholeBlock{args.strips}, tally, terms, range, args.divides, place);
+  } else {
+    if (args.strips.writes() && scatter.include_self) {
+      tally.add(lift_at<Fold>(Item(load_anywhere<Word>(place)), kBeforeAll), 1);
+    }
+    fold_long(tally, terms, range, args.strips, args.pieces);
+    if (args.strips.writes()) store_anywhere(place, Word(Fold::finish(tally.state, tally.count)));
   }
-  const RunColumn<Fold> terms = {scatter, update_column};
-  fold_long(tally, terms, {run.begin, run.end}, args.strips, args.pieces);
-  if (args.strips.writes()) store_anywhere(place, Word(Fold::finish(tally.state, tally.count)));
 }
 
 template <class Fold> DEVICE void fold_own_runs(const FoldLongRunsArgs& args) {
@@ -81,7 +66,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       const SortedKeys& keys = args.scatter.keys;
       const Range piece = args.pieces.range(args.strips.group());
       const u64 key = keys[u32(piece.begin)];
-      const RunColumn<Fold> terms = {args.scatter, args.scatter.row.at(args.strips.item()).of[1]};
+      const i64 update_column = args.scatter.row.at(args.strips.item()).of[1];
+      const RunColumn<TermsOf<Fold>> terms = {args.scatter, update_column};
       const bool is_within_one = key == keys[u32(piece.end) - 1] && key != keys.ignored;
       return fold_piece<Fold>(terms, is_within_one, args.strips, args.pieces);
     }

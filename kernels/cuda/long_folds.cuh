@@ -129,17 +129,22 @@ DEVICE void fold_in_order(Tally<Fold>& tally, const Terms& terms, Range range,
   }
 }
 
+template <class Fold> constexpr int kShareLoads = kLongLoads<typename Fold::State>;
+
+// Folds the first position of the range, and every `step`-th after it.
+template <class Fold, class Terms>
+DEVICE void fold_every(Tally<Fold>& tally, const Terms& terms, Range range, u32 step) {
+#pragma unroll 1
+  for (u64 first = range.begin; first < range.end; first += step * kShareLoads<Fold>) {
+    const auto take = [&](u32, auto term) { tally.state = Fold::step(tally.state, term); };
+    tally.count += terms.template lift_each<kShareLoads<Fold>>(first, afresh(step), range.end, take);
+  }
+}
+
 template <class Fold, class Terms>
 DEVICE void fold_share(Tally<Fold>& tally, const Terms& terms, Range range, const Strips& strips) {
-  using State = typename Fold::State;
-  const u32 teams = kThreads >> strips.shift;
-#pragma unroll 1
-  for (u64 first = range.begin + (threadIdx.x >> strips.shift); first < range.end;
-       first += teams * kLongLoads<State>) {
-    const auto take = [&](u32, State state) { tally.state = Fold::step(tally.state, state); };
-    tally.count +=
-        terms.template lift_each<kLongLoads<State>>(first, afresh(teams), range.end, take);
-  }
+  fold_every(tally, terms, {range.begin + (threadIdx.x >> strips.shift), range.end},
+             kThreads >> strips.shift);
 }
 
 // Adds the pieces that lie within the range, if all were folded. Gives the positions they hold.

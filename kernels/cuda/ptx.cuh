@@ -68,3 +68,55 @@ DEVICE u16 single_to_half(u32 single) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "r"(single));
   return half;
 }
+
+DEVICE int leading_zeros(u64 bits) {
+  u32 count;
+  asm("clz.b64 %0, %1;" : "=r"(count) : "l"(bits));
+  return int(count);
+}
+
+// What exact sums reckon in.
+struct Double {
+  static constexpr u64 kSign = 1ull << 63, kInfinity = 0x7ff0000000000000;
+  u64 bits;
+
+  DEVICE Double operator-() const { return {bits ^ kSign}; }
+  DEVICE Double operator+(Double other) const { return {float_add(bits, other.bits)}; }
+  DEVICE Double operator*(Double other) const { return {float_multiply(bits, other.bits)}; }
+
+  DEVICE Double operator-(Double other) const {
+    const u64 subtrahend = other.bits;
+    u64 difference;
+    asm("sub.rn.f64 %0, %1, %2;" : "=l"(difference) : "l"(bits), "l"(subtrahend));
+    return {difference};
+  }
+
+  DEVICE Double operator/(Double other) const {
+    const u64 divisor = other.bits;
+    u64 quotient;
+    asm("div.rn.f64 %0, %1, %2;" : "=l"(quotient) : "l"(bits), "l"(divisor));
+    return {quotient};
+  }
+};
+
+DEVICE Double magnitude(Double value) { return {value.bits & ~Double::kSign}; }
+DEVICE bool is_above_zero(Double value) { return value.bits - 1 < Double::kInfinity; }
+
+DEVICE Double count_to_double(u64 count) {
+  u64 bits;
+  asm("cvt.rn.f64.u64 %0, %1;" : "=l"(bits) : "l"(count));
+  return {bits};
+}
+
+DEVICE Double single_to_double(u32 single) {
+  u64 bits;
+  asm("cvt.f64.f32 %0, %1;" : "=l"(bits) : "r"(single));
+  return {bits};
+}
+
+DEVICE u32 double_to_single(Double value) {
+  const u64 bits = value.bits;
+  u32 single;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=r"(single) : "l"(bits));
+  return single;
+}

@@ -8,7 +8,7 @@
 // segment holds one, and those blocks search the offsets for their share of the probes. Where the
 // shapes say that segments are few and long, each has such blocks of its own instead.
 #include "chain.cuh"
-#include "long_folds.cuh"
+#include "exact_sums.cuh"
 #include "offsets.cuh"
 
 struct SegmentReduceArgs {
@@ -32,6 +32,7 @@ struct SegmentReduceArgs {
   Pieces pieces;
   i64 folds_pieces;  // rather than segments
   Nest<3> items;     // the row again, number by number
+  i64 divides;       // an exact sum by its count
 };
 
 // Stands for a weight format where there are no weights.
@@ -171,7 +172,7 @@ template <class Fold, class Weight> DEVICE void fold_long_segments(const Segment
   __shared__ u64 found[kThreads];
   const Strips& strips = args.strips;
   const auto item = args.items.at(strips.item());
-  const Column<Fold, Word, Weight> column = {args, item.of[0], item.of[1]};
+  const Column<TermsOf<Fold>, Word, Weight> column = {args, item.of[0], item.of[1]};
   if constexpr (Fold::kOrderFree) {
     if (args.folds_pieces) {
       const Range piece = args.pieces.range(strips.group());
@@ -192,11 +193,17 @@ template <class Fold, class Weight> DEVICE void fold_long_segments(const Segment
     if (number == kNoSegment) continue;
     Tally<Fold> tally;
     fold_long(tally, column, args.offsets.segment(number), strips, args.pieces);
+    Word result = {};
+    if constexpr (Lifting<Fold>::kIsExact) {
+      const Range segment = args.offsets.segment(number);
+      result = Word(finish_exactly(WholeBlock{strips}, tally, column, segment, args.divides));
+    } else if (strips.writes() && tally.count > 0) {
+      result = Word(Fold::finish(tally.state, tally.count));
+    }
     if (!strips.writes()) continue;
     const i64 out_offset = args.items.at(strips.first_item() + afresh(strips.column())).of[2];
     store(args.out + i64(number) * args.out_step + out_offset,
-          tally.count > 0 ? Word(Fold::finish(tally.state, tally.count))
-                          : args.fill.read<Word>(out_offset));
+          tally.count > 0 ? result : args.fill.read<Word>(out_offset));
   }
 }
 
@@ -217,9 +224,17 @@ DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
   }
   const auto [x_offset, weight_offset, out_offset] = args.row.at(word).of;
   char* const place = args.out + i64(number) * args.out_step + out_offset;
-  Chain<Fold, Word> chain;
-  Column<Fold, Word, Weight>{args, x_offset, weight_offset}.fold_alone(chain, segment);
-  store(place, chain.count > 0 ? chain.result() : args.fill.read<Word>(place - args.out));
+  const Column<TermsOf<Fold>, Word, Weight> column = {args, x_offset, weight_offset};
+  if constexpr (Lifting<Fold>::kIsExact) {
+    Tally<Fold> tally;
+    OneThread().fold(tally, column, segment);
+    const Word result = Word(finish_exactly(OneThread(), tally, column, segment, args.divides));
+    store(place, tally.count > 0 ? result : args.fill.read<Word>(place - args.out));
+  } else {
+    Chain<Fold, Word> chain;
+    column.fold_alone(chain, segment);
+    store(place, chain.count > 0 ? chain.result() : args.fill.read<Word>(place - args.out));
+  }
 }
 
 template <class Fold, class Word, class Weight>

@@ -27,6 +27,7 @@ RESIDENT_BLOCKS = {
     "radix_move": 2,
     "segment_reduce": 2,
     "fold_tables": 2,
+    "sum_runs": 2,
     "fold_rows": 3,
     "overwrite_all": 3,
     "scatter_few": 3,
@@ -71,7 +72,9 @@ def test_every_variant_for_sm_90(batch):
 def test_a_sample_for_other_architectures(arch):
     for kernel, names in VARIANTS.items():
         halves = [name for name in names if "Mean<Float16" in name or "Mean<BFloat16" in name]
-        assert_exact(compile_kernel(kernel, [(halves or names)[arch % len(halves or names)]], arch))
+        exact = [name for name in names if "ExactSum" in name]
+        sample = {some[arch % len(some)] for some in (halves or names, exact) if some}
+        assert_exact(compile_kernel(kernel, sorted(sample), arch))
 
 
 def planted(body, options=sources.OPTIONS):
@@ -223,6 +226,7 @@ def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
             if name.startswith(
                 (
                     "large/",
+                    "exact/float32/add/flat",
                     "fold/float32/add",
                     "index_dtype/segment_reduce",
                     "spread/overwrite",

@@ -41,13 +41,22 @@ _WEIGHTED = [
     for word in (item, "u128")
     for weight in ([number, "Float32"] if item == "u16" else [number])
 ]
+_EXACT = {
+    **{f"ExactSum<{number}>": (word,) for number, word in FORMATS.items()},
+    **{f"ExactIntegerSum<{sign}{bits}>": (f"u{bits}",) for sign in "iu" for bits in (32, 64)},
+}
+_WEIGHTED += [
+    (fold.replace("FloatAdd", "ExactSum"), word, weight)
+    for fold, word, weight in _WEIGHTED
+    if word != "u128"
+]
 _PARAMETERS = {
     "check_indices": [(4,)],
     "check_offsets": [()],
     "copy": product(WORDS, ("i32", "i64"), [4]),
     "find_offsets": product(KEYS),
     "fold_narrow": product(_ONE_AT_A_TIME),
-    "fold_long_runs": product(REDUCTIONS),
+    "fold_long_runs": product(REDUCTIONS | _EXACT),
     "fold_rows": _with_words(FOLDS),
     "fold_tables": product(_IN_TABLES),
     "gather": product(WORDS, ("i32", "i64"), [4]),
@@ -62,7 +71,9 @@ _PARAMETERS = {
     "radix_scan": [(8,)],
     "scatter_few": _with_words(FOLDS),
     "scatter_tiles": product(_ONE_AT_A_TIME),
-    "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS)] + _WEIGHTED,
+    "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS | _EXACT)]
+    + _WEIGHTED,
+    "sum_runs": product(_EXACT),
     "transpose": product(WORDS),
 }
 

@@ -167,7 +167,13 @@ def _is_unaligned(tuning: Tuning, move: Move) -> bool:
 
 
 def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
-    tuning = builder.tuning
+    tuning, fold = builder.tuning, job.writing.fold
+    if fold and fold.needs_exact_sum:
+        # A sum in doubt is read again, which only the sort allows.
+        if x:
+            _copy(builder, x, job.out)
+        runs.sum_runs(builder, job, fold)
+        return
     lines = tiles.lines_of(builder, job, x) if job.row_bytes < tuning.tiles_row_bytes else None
     if lines and not (
         lines.count >= tuning.tiles_many_lines or job.list_length <= tuning.tiles_short_list

@@ -62,6 +62,8 @@ class Tuning:
     narrow_span: int = 2048  # slots for a block of it, 2048 at most,
     narrow_longest_run: int = 2048
     narrow_stage_bytes: int = 32 * 1024  # as far as the two together fit this
+    sums_span: int = 2048  # slots for a block of sum_runs, 2048 at most
+    sums_lane_terms: int = 16  # its lanes share a run until each expects no more terms than this
 
     # segment_reduce
     segment_strip_words: int = 32

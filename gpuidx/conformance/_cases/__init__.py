@@ -1,12 +1,23 @@
 """Every case, by name. A name seeds its inputs, so a case never changes while it keeps it."""
 
-from gpuidx.conformance._cases import errors, folds, large, memory, shapes, sizes, spread, values
+from gpuidx.conformance._cases import (
+    errors,
+    exact,
+    folds,
+    large,
+    memory,
+    shapes,
+    sizes,
+    spread,
+    values,
+)
 from gpuidx.conformance._cases.registry import CASES, Case
 
 __all__ = [
     "CASES",
     "Case",
     "errors",
+    "exact",
     "folds",
     "large",
     "memory",

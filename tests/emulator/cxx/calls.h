@@ -44,6 +44,10 @@ u32 cvt_rn_f32_u64(u64 count);
 u64 cvt_rn_f64_u64(u64 count);
 u32 cvt_f32_f16(u16 half);
 u16 cvt_rn_f16_f32(u32 single);
+u64 cvt_f64_f32(u32 single);
+u32 cvt_rn_f32_f64(u64 wide);
+u64 sub_rn_f64(u64 a, u64 b);
+u32 clz_b64(u64 bits);
 }  // namespace ptx
 
 }  // namespace emulator

@@ -27,5 +27,9 @@ u32 ptx::cvt_rn_f32_u64(u64 count) { return bits_of(float(count)); }
 u64 ptx::cvt_rn_f64_u64(u64 count) { return bits_of(double(count)); }
 u32 ptx::cvt_f32_f16(u16 half) { return bits_of(float(std::bit_cast<_Float16>(half))); }
 u16 ptx::cvt_rn_f16_f32(u32 single) { return bits_of(_Float16(number(single))); }
+u64 ptx::cvt_f64_f32(u32 single) { return bits_of(double(number(single))); }
+u32 ptx::cvt_rn_f32_f64(u64 wide) { return bits_of(float(number(wide))); }
+u64 ptx::sub_rn_f64(u64 a, u64 b) { return bits_of(number(a) - number(b)); }
+u32 ptx::clz_b64(u64 bits) { return std::countl_zero(bits); }
 
 }  // namespace emulator

@@ -8,7 +8,7 @@ from gpuidx._backends.cuda.launches import numbering
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.maps import ScatterMap
 from gpuidx._backends.cuda.launches.numbering import Numbering
-from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
+from gpuidx._backends.cuda.launches.sizes import ceil_div, ceil_log2, round_up
 from gpuidx._backends.cuda.launches.sort import Sorting, sort
 from gpuidx._backends.cuda.structs import (
     THREADS,
@@ -22,6 +22,7 @@ from gpuidx._backends.cuda.structs import (
     nest,
 )
 from gpuidx._backends.fold_names import word_name
+from gpuidx._rules.dtypes import Fold
 
 _RUN_BYTES = _ROW_OFFSET_BYTES = 8
 _MARKS_PER_LOAD = 16
@@ -46,6 +47,16 @@ class FoldLongRunsArgs(NamedTuple):
     strips: Strips
     pieces: Pieces
     folds_pieces: int
+    divides: int
+
+
+class SumRunsArgs(NamedTuple):
+    scatter: SortedScatter
+    row_items: int
+    strip_count: Divisor
+    strip_items: Divisor
+    team_shift: int
+    divides: int
 
 
 def mean_run(job: ScatterMap) -> int:
@@ -84,6 +95,22 @@ def fold_rows(builder: Builder, job: ScatterMap) -> None:
     blocks = ceil_div(job.slot_count, span) * strip_count
     shared_bytes = (span + longest_run) * _ROW_OFFSET_BYTES
     builder.launch("fold_rows", (job.fold_name, word_name(job.word)), blocks, args, shared_bytes)
+    _fold_long_runs(builder, job, scatter)
+
+
+def sum_runs(builder: Builder, job: ScatterMap, fold: Fold) -> None:
+    row_items, tuning = index_maps.size(job.row(fold.part_size)), builder.tuning
+    strip_count = ceil_div(row_items, THREADS)
+    strip_items = ceil_div(row_items, strip_count)
+    # The lanes that a narrow row leaves idle share its terms.
+    lanes = min(ceil_div(WARP, row_items), ceil_div(mean_run(job), tuning.sums_lane_terms))
+    team_shift = ceil_log2(lanes)
+    span = min(tuning.sums_span, job.slot_count // ceil_div(builder.enough_blocks, strip_count))
+    span = max(tuning.least_span, min(tuning.sums_span, THREADS // strip_items), span)
+    scatter = _sorted(builder, job, fold.part_size, span, tuning.rows_longest_run << team_shift)
+    strips = divisor(strip_count), divisor(strip_items)
+    args = SumRunsArgs(scatter, row_items, *strips, team_shift, fold.reduction == "mean")
+    builder.launch("sum_runs", (job.fold_name,), ceil_div(job.slot_count, span) * strip_count, args)
     _fold_long_runs(builder, job, scatter)
 
 
@@ -136,7 +163,8 @@ def _fold_long_runs(builder: Builder, job: ScatterMap, scatter: SortedScatter) -
     row = job.row(fold.part_size)
     strips = strips_of(fold, index_maps.size(row), builder.tuning.long_strip_bytes)
     pieces, piece_blocks = pieces_of(builder, fold, strips, job.slot_count)
-    args = FoldLongRunsArgs(scatter._replace(row=nest(row, 2)), strips, pieces, folds_pieces=False)
+    by_item, divides = scatter._replace(row=nest(row, 2)), fold.reduction == "mean"
+    args = FoldLongRunsArgs(by_item, strips, pieces, folds_pieces=False, divides=divides)
     if piece_blocks:
         ahead = args._replace(folds_pieces=True)
         builder.launch("fold_long_runs", (job.fold_name,), piece_blocks, ahead)

@@ -48,6 +48,7 @@ class SegmentReduceArgs(NamedTuple):
     pieces: Pieces
     folds_pieces: int
     items: Nest
+    divides: int
 
 
 class Sharing(NamedTuple):
@@ -104,6 +105,7 @@ def segment_reduce(
         pieces=pieces,
         folds_pieces=False,
         items=nest(items, 3),
+        divides=fold.reduction == "mean",
     )
     weight_format = "Unweighted"
     if weights:

@@ -5,6 +5,8 @@ from gpuidx._rules.dtypes import Fold
 
 def state_size(fold: Fold) -> int:
     """The bytes that one place's running fold takes."""
+    if fold.needs_exact_sum:
+        return 24 if (fold.kind, fold.part_size) == ("float", 8) else 16
     if fold.kind in ("float", "bfloat"):
         return fold.part_size if fold.reduction in ("min", "max") else max(4, fold.part_size)
     return 8 if fold.reduction == "mean" else fold.part_size
@@ -16,17 +18,19 @@ def mark_size(fold: Fold | None) -> int:
 
 
 def is_order_free(fold: Fold) -> bool:
-    return fold.kind not in ("float", "bfloat") or fold.reduction in ("min", "max")
+    return fold.exact or fold.kind not in ("float", "bfloat") or fold.reduction in ("min", "max")
 
 
 def fold_word(fold: Fold, widest: int) -> int:
     """One number or a full vector of them, so that each reduction compiles only twice.
 
-    A vector stops at 8 numbers, and at 1 for an integer mean, to keep states in registers.
+    A vector stops at 8 numbers, and at 1 for an integer mean or an exact sum, to keep states in
+    registers.
     """
     is_integer_mean = fold.reduction == "mean" and fold.kind in ("int", "uint")
     vector = min(16, 8 * fold.part_size)
-    return vector if widest >= vector and not is_integer_mean else fold.part_size
+    has_large_state = is_integer_mean or fold.needs_exact_sum
+    return vector if widest >= vector and not has_large_state else fold.part_size
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -1,0 +1,120 @@
+// Finishing an exact sum, whose terms a team of threads has folded into an estimate.
+//
+// A sum in doubt has too many digits for a thread's registers. So the team reads its terms again,
+// once for each digit that any of them has, and keeps only the leading digits of the total.
+#pragma once
+#include "long_folds.cuh"
+
+#include "../exact_sums.h"
+
+// The fold that lifts another's items.
+template <class Fold> struct Lifting {
+  using Type = Fold;
+  static constexpr bool kIsExact = false;
+};
+template <class Fold> struct ExactLifting {
+  using Type = typename Fold::Terms;
+  static constexpr bool kIsExact = true;
+};
+template <class Format> struct Lifting<ExactSum<Format>> : ExactLifting<ExactSum<Format>> {};
+template <class T> struct Lifting<ExactIntegerSum<T>> : ExactLifting<ExactIntegerSum<T>> {};
+template <class Fold> using TermsOf = typename Lifting<Fold>::Type;
+
+struct DigitTotal {
+  Int128 sum;
+  u64 marks;  // of all the terms' digits
+};
+
+struct DigitSum : FoldBase<u64, DigitTotal> {
+  DEVICE static DigitTotal step(DigitTotal a, DigitTotal b) {
+    return {a.sum + b.sum, a.marks | b.marks};
+  }
+};
+
+// Loads are of items, however large the state that they go into.
+template <class Format> constexpr int kShareLoads<ExactSum<Format>> = 8;
+
+// One digit of each term.
+template <class Format, class Terms> struct DigitTerms {
+  const Terms& terms;
+  u32 position;
+
+  DEVICE DigitTotal digit_of(typename Format::Bits term) const {
+    const Digits<Format> digits(term);
+    const Int128 upper = digits.first + 1 == position ? digits.high : Int128{};
+    return {digits.first == position ? digits.low : upper, digits.marks};
+  }
+
+  template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
+    const auto take_digit = [&](u32 i, typename Format::Bits term) { take(i, digit_of(term)); };
+    return terms.template lift_each<N>(first, step, end, take_digit);
+  }
+};
+
+// The teams. All their threads call `any` and `fold` together, and one that `leads` gets the total.
+struct OneThread {
+  DEVICE bool leads() const { return true; }
+  DEVICE bool any(bool own) const { return own; }
+  template <class Fold, class Terms>
+  DEVICE void fold(Tally<Fold>& tally, const Terms& terms, Range range) const {
+    fold_every(tally, terms, range, 1);
+  }
+};
+
+// Neighbouring lanes. All the teams of a warp keep in step.
+struct Lanes {
+  u32 count;  // a power of two
+
+  DEVICE bool leads() const { return !(lane_id() & (count - 1)); }
+  DEVICE bool any(bool own) const { return __ballot_sync(kAllLanes, own); }
+  template <class Fold, class Terms>
+  DEVICE void fold(Tally<Fold>& tally, const Terms& terms, Range range) const {
+    fold_every(tally, terms, {range.begin + (lane_id() & (count - 1)), range.end}, count);
+#pragma unroll 1
+    for (u32 distance = 1; distance < count; distance *= 2) {
+      const u32 other = lane_id() ^ distance;
+      tally.add(shuffle(tally.state, other), shuffle(tally.count, other));
+    }
+  }
+};
+
+struct WholeBlock {
+  const Strips& strips;
+
+  DEVICE bool leads() const { return strips.writes(); }
+  DEVICE bool any(bool own) const { return __syncthreads_or(own); }
+  template <class Fold, class Terms>
+  DEVICE void fold(Tally<Fold>& tally, const Terms& terms, Range range) const {
+    fold_share(tally, terms, range, strips);
+    total_columns(tally, strips);
+  }
+};
+
+// Gives the result to the thread that leads. Its tally holds the terms of the range, and `own`.
+template <class Fold, class Team, class Terms>
+DEVICE typename Fold::Item finish_exactly(
+    const Team& team, const Tally<Fold>& tally, const Terms& terms, Range range, bool divides,
+    typename Fold::Terms::State own = Fold::Terms::identity()) {
+  const u64 divisor = divides ? larger(tally.count, 1ull) : 1;
+  const Attempt<typename Fold::Item> attempt = Fold::attempt(tally.state, divisor);
+  if constexpr (!Fold::kIsAlwaysSure) {
+    using Wide = typename Fold::Format::Wide;
+    const bool doubts = team.leads() && attempt.doubt;
+    if (team.any(doubts)) {
+      LeadingDigits leading;
+      u64 marks = 1;  // the first pass finds the others
+#pragma unroll 1
+      for (u32 position = 0; position < Digits<Wide>::kCount; ++position) {
+        if (!team.any(doubts && Digits<Wide>::are_finite(marks) && marks >> position & 1)) continue;
+        const DigitTerms<Wide, Terms> digits = {terms, position};
+        Tally<DigitSum> total;
+        team.fold(total, digits, range);
+        total.add(digits.digit_of(own), 0);
+        marks = total.state.marks;
+        if (doubts) leading.take(position, total.state.sum);
+      }
+      if (doubts) return leading.rounded<typename Fold::Format>(marks, divisor);
+    }
+  }
+  return attempt.item;
+}
