@@ -30,9 +30,9 @@ struct RoundedSum {
   }
 };
 
-// The ends of a range that holds a true value. `slack` is a rounded sum of errors, so it is doubled,
-// and the range is wide enough for a few more roundings. Without slack it is one point, since a tie
-// must be seen as one.
+// The ends of a range that holds a true value. `slack` is a rounded sum of errors, so it counts
+// twice, and the range is wide enough for a few more roundings. Without slack it is one point,
+// since a tie must be seen as one.
 struct Bracket {
   Double low, high;
 
@@ -150,8 +150,8 @@ template <class Wide> struct EstimateOf { using Type = ShortEstimate; };
 template <> struct EstimateOf<Float64> { using Type = LongEstimate; };
 
 // An exact fold is order-free. It takes the states of an ordinary one, its `Terms`, so that reading
-// and weighing are the same. In place of finish() it has attempt(), which gives the sum over a
-// divisor: 1, or for a mean the count.
+// and weighing are the same. In place of lift() it has a second step(), and in place of finish()
+// attempt(), which gives the sum over a divisor: 1, or for a mean the count.
 template <class FloatFormat>
 struct ExactSum
     : FoldBase<typename FloatFormat::Bits, typename EstimateOf<typename FloatFormat::Wide>::Type> {
@@ -161,8 +161,7 @@ struct ExactSum
   static constexpr bool kIsAlwaysSure = false;
 
   DEVICE static State identity() { return State::of_nothing(); }
-  DEVICE static State lift(typename Format::Bits item) { return identity().plus(Terms::lift(item)); }
-  template <class Next> DEVICE static State step(State state, Next next) { return state.plus(next); }
+  template <class Next> DEVICE static State step(State sum, Next next) { return sum.plus(next); }
   DEVICE static auto attempt(State state, u64 divisor) {
     return divisor == 1 ? state.template as_sum<Format>() : state.template as_mean<Format>(divisor);
   }
@@ -172,7 +171,6 @@ template <class T> struct ExactIntegerSum : FoldBase<T, Int128> {
   using Terms = IntegerMean<T>;
   static constexpr bool kIsAlwaysSure = true;
 
-  DEVICE static Int128 lift(T item) { return step({}, Terms::lift(item)); }
   DEVICE static Int128 step(Int128 sum, Int128 other) { return sum + other; }
   DEVICE static Int128 step(Int128 sum, u64 term) {
     return sum + (kIsSigned<T> ? Int128::of(i64(term)) : Int128::of(term));

@@ -2,5 +2,5 @@
 #pragma once
 #include "fold_table.h"
 
-// Null for a name that is not theirs. A sum `divides` by its count to be a mean.
-const FoldLoops* find_exact_fold(std::string_view name, bool divides);
+// Null for a name that is not theirs. The name of a sum, followed by " / count", is its mean.
+const FoldLoops* find_exact_fold(std::string_view name);

@@ -41,8 +41,8 @@ Mode parse_mode(bool counts_from_end, std::string_view stray) {
   return {counts_from_end, stray == "raise"};
 }
 
-const FoldLoops& find_fold(std::string_view name, bool is_mean) {
-  if (const FoldLoops* const fold = find_exact_fold(name, is_mean)) return *fold;
+const FoldLoops& find_fold(std::string_view name) {
+  if (const FoldLoops* const fold = find_exact_fold(name)) return *fold;
   if (const FoldLoops* const fold = find_float_fold(name)) return *fold;
   if (const FoldLoops* const fold = find_integer_fold(name)) return *fold;
   throw py::value_error("the loops lack the fold " + std::string(name));

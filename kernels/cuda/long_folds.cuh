@@ -137,7 +137,8 @@ DEVICE void fold_every(Tally<Fold>& tally, const Terms& terms, Range range, u32 
 #pragma unroll 1
   for (u64 first = range.begin; first < range.end; first += step * kShareLoads<Fold>) {
     const auto take = [&](u32, auto term) { tally.state = Fold::step(tally.state, term); };
-    tally.count += terms.template lift_each<kShareLoads<Fold>>(first, afresh(step), range.end, take);
+    tally.count +=
+        terms.template lift_each<kShareLoads<Fold>>(first, afresh(step), range.end, take);
   }
 }
 

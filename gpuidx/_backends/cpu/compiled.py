@@ -63,4 +63,7 @@ def mode_of(mode: ParsedMode) -> Any:
 
 @cache
 def fold_of(fold: Fold | None) -> Any:
-    return fold and loops.find_fold(fold_name(fold, fold.part_size), fold.reduction == "mean")
+    if fold is None:
+        return None
+    divides = fold.needs_exact_sum and fold.reduction == "mean"
+    return loops.find_fold(fold_name(fold, fold.part_size) + " / count" * divides)
