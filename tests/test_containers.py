@@ -155,6 +155,12 @@ def test_a_series_has_the_rules_of_its_array():
     assert gpuidx.gather(x, [1], axis=pd.Series([0], index=[5])).tolist() == [2]
 
 
+def test_the_columns_of_a_frame_do_not_change_each_other():
+    frame, x = pd.DataFrame({"big": [2**60 + 1], "float": [2.0]}), np.zeros((1, 1, 2), int)
+    for updates in frame, [frame]:
+        assert gpuidx.replace_slice(x, updates, [], []).tolist() == [[[2**60 + 1, 2]]]
+
+
 @pytest.mark.parametrize("column", [pd.Series, pd.Index])
 @pytest.mark.parametrize("dtype", [object, "U2", "T"])
 def test_a_column_of_strings(column, dtype):
@@ -196,6 +202,11 @@ def test_times_are_not_numbers():
 def test_a_listed_index_is_judged_at_full_width(big):
     with pytest.raises(IndexError, match=f"is {2**64 - 1}, but"):
         gpuidx.gather(np.zeros(2), big)
+
+
+def test_a_series_that_a_gpu_cannot_hold_is_refused_for_its_dtype(gpu):
+    with pytest.raises(TypeError, match="updates must have the dtype of x, float64, not datetime"):
+        gpuidx.scatter(gpu.put(np.zeros(2)), [0], pd.Series(np.zeros(1, "M8[s]")))
 
 
 def test_a_gpu_array_in_a_list_is_refused(gpu):

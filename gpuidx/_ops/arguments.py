@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuidx._backends.cpu.compiled import in_default_float_mode
 from gpuidx._libraries.dispatch import library_of
+from gpuidx._libraries.numpy import NUMPY_RELATIVES
 from gpuidx._ops import habits
 from gpuidx._rules import containers, scalars
 from gpuidx._rules.dtypes import native, require_integers, with_dtype
@@ -43,7 +44,7 @@ class Arguments(ABC):
         library = library_of(value)
         if library is not None and isinstance(library.device(name, value), int):
             raise TypeError(f"{name} must be on the host, not in a GPU array")
-        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        if library is NUMPY_RELATIVES and hasattr(value, "mask") and np.ma.is_masked(value):
             containers.refuse_masked(name, [type(value)], "is")
 
     def listed_integers(self, name: str, value: Any) -> HostArray:
@@ -130,6 +131,8 @@ def _own_array(name: str, value: Any, dtype: DType) -> HostArray | None:
     if array is None or array.dtype.kind == "O":
         return None
     check_rank(name, array.shape)
+    if array.dtype.kind != "f":  # weights may be of another float, and a GPU holds no dates
+        with_dtype(name, array, dtype)
     return np.asarray(array, native(array.dtype), order="C")
 
 

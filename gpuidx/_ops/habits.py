@@ -5,7 +5,6 @@ import warnings
 from types import EllipsisType, FrameType, NoneType
 from typing import Any
 
-from gpuidx._libraries.dispatch import library_of
 from gpuidx._rules import containers
 
 _AT = "gpuidx.at(x)[{}] with .get(), .set(v) or .add(v)"
@@ -55,7 +54,7 @@ def _is_key(value: Any) -> bool:
 
 
 def _has_axes(value: Any) -> bool:
-    return (library_of(value) is not None or containers.is_column(value)) and value.ndim > 0
+    return getattr(value, "ndim", 0) > 0
 
 
 def _depth_of_caller() -> int:

@@ -72,6 +72,8 @@ def as_array(name: str, value: Any) -> HostArray | None:
     if isinstance(value, (*SCALARS, *LISTS, type)):
         return None
     refuse_masked(name, [type(value)])
+    if _is_pandas(value, "DataFrame") and value.dtypes.nunique() > 1:
+        return value.to_numpy(object)  # one dtype for all its columns could change them
     if not any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS):
         try:
             memoryview(value)
@@ -95,9 +97,12 @@ def one_dtype(items: Sequence[Any]) -> bool:
 
 
 def is_column(value: Any) -> bool:
-    """Whether it is a pandas Series or Index."""
+    return _is_pandas(value, "Series") or _is_pandas(value, "Index")
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, (pandas.Series, pandas.Index))
+    return pandas is not None and isinstance(value, getattr(pandas, kind))
 
 
 def refuse_masked(name: str, kinds: Iterable[type], verb: str = "holds") -> None:
