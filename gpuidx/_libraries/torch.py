@@ -1,4 +1,4 @@
-"""torch tensors: through DLPack on the CPU; on a GPU, on torch's stream and from its allocator."""
+"""torch tensors. On a GPU, work runs on torch's stream and takes memory from its allocator."""
 
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,26 @@ from gpuidx._backends.cuda.requirement import import_cupy
 from gpuidx._libraries import CPU, Library
 from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
 from gpuidx._rules.dtypes import standing_in
-from gpuidx._rules.types import DType, View
+from gpuidx._rules.types import DType, HostArray, View
 
 if TYPE_CHECKING:
     from types import ModuleType
 
-_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+
+class _HostMemory:
+    """Lends NumPy a tensor's memory, in a third of DLPack's time. `numpy()` would freeze its size."""
+
+    __slots__ = ("__array_interface__", "_tensor")
+
+    def __init__(self, tensor: torch.Tensor, dtype: DType) -> None:
+        size, self._tensor = dtype.itemsize, tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "shape": tensor.shape,
+            "strides": tuple([stride * size for stride in tensor.stride()]),
+            "typestr": dtype.str,
+        }
 
 
 class Torch(Library):
@@ -33,17 +47,19 @@ class Torch(Library):
         return CPU
 
     def open(self, device: int | str) -> DeviceBackend[Any]:
-        return CPU_BACKEND if device == CPU else _cuda().open_backend(device)
+        return CPU_BACKEND if device == CPU else cuda_adapter().open_backend(device)
 
     def view(self, name: str, array: torch.Tensor, backend: Any) -> View:
-        if array.is_conj() or array.is_neg():
-            array = array.resolve_conj().resolve_neg()
-        dtype = numpy_dtype(array.dtype)
         if array.is_cuda:
-            return _cuda().view_of(array, dtype)
-        if dtype.names is None:
-            return np.from_dlpack(array.detach())
-        return np.from_dlpack(array.detach().view(_UNSIGNED[dtype.itemsize])).view(dtype)
+            return cuda_adapter().view_of(_resolved(array), numpy_dtype(array.dtype))
+        return self.host_view(array)
+
+    def host_view(self, tensor: torch.Tensor) -> HostArray:
+        dtype = numpy_dtype(tensor.dtype)
+        if not tensor.numel():
+            return np.empty(tensor.shape, dtype)
+        view = np.asarray(_HostMemory(_resolved(tensor), dtype))
+        return view if dtype.names is None else view.view(dtype)
 
     def wrap(self, view: Any, like: torch.Tensor) -> torch.Tensor:
         if like.is_cuda:
@@ -66,6 +82,10 @@ class Torch(Library):
 
     def mark_written(self, array: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(array)
+
+
+def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 def _check_plain(name: str, tensor: torch.Tensor) -> None:
@@ -96,7 +116,7 @@ def _has_memory(tensor: torch.Tensor) -> bool:
 
 
 @cache
-def _cuda() -> "ModuleType":
+def cuda_adapter() -> "ModuleType":
     import_cupy(torch.version.cuda)
     from gpuidx._libraries import torch_cuda
 

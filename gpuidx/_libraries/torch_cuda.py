@@ -1,5 +1,6 @@
 """torch's devices, streams and allocator, for CUDA tensors."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import UntypedStorage
 from gpuidx._backends.cuda import runtime
 from gpuidx._backends.cuda.arrays import DeviceArray
 from gpuidx._backends.cuda.backend import CudaBackend
+from gpuidx._backends.cuda.noting import NotingBackend
+from gpuidx._backends.cuda.noting import new_flag as new_flag
 from gpuidx._libraries.torch_dtypes import TORCH_DTYPES
 from gpuidx._rules.types import DType, Shape
 
@@ -44,6 +47,10 @@ class _TorchQueue(runtime.Queue):
 
 def open_backend(device: int) -> CudaBackend:
     return CudaBackend(_TorchQueue(device))
+
+
+def open_noting_backend(device: int, flag: ctypes.c_uint32) -> CudaBackend:
+    return NotingBackend(_TorchQueue(device), flag)
 
 
 def view_of(tensor: torch.Tensor, dtype: DType) -> DeviceArray:

@@ -12,10 +12,9 @@ from gpuidx._rules.types import DType
 
 _NUMPY_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 
-# Filled as dtypes are met. `group` gives int64 whatever it was given.
+# Stand-ins are added as they are met.
 TORCH_DTYPES: dict[DType, torch.dtype] = {
-    np.dtype(np.int64): torch.int64,
-    np.dtype("B"): torch.uint8,
+    np.dtype(name): getattr(torch, name) for name in _NUMPY_NAMES
 }
 
 

@@ -1,0 +1,12 @@
+"""Runs the indexed writes of an unchanged torch model in gpuidx."""
+
+import torch as _torch
+
+from gpuidx.torch._inductor import compile_graph as _compile_graph
+from gpuidx.torch._switch import Switch, enable
+
+__all__ = ["Switch", "enable"]
+
+# An installed gpuidx is listed already, by its entry point. A bare clone is not.
+if "gpuidx" not in _torch.compiler.list_backends():
+    _torch._dynamo.register_backend(_compile_graph, "gpuidx")

@@ -1,0 +1,44 @@
+"""Bad indices on a GPU: a kernel raises its operator's flag, and the host finds it later."""
+
+import ctypes
+import threading
+
+import torch
+
+from gpuidx._libraries.torch import cuda_adapter
+from gpuidx._ops.primitive import AnyBackend
+
+_flags: dict[str, ctypes.c_uint32] = {}
+_devices: set[int] = set()
+_lock = threading.Lock()
+
+
+def open_backend(operator: str, device: int) -> AnyBackend:
+    """Start an operator's call, unless an earlier one is known to have met a bad index."""
+    adapter = cuda_adapter()
+    if any([*_flags.values()]) and not is_capturing():
+        check()
+    if operator not in _flags:
+        with _lock, torch.cuda.device(device):
+            _flags.setdefault(operator, adapter.new_flag())
+    _devices.add(device)
+    return adapter.open_noting_backend(device, _flags[operator])
+
+
+def is_capturing() -> bool:
+    return bool(_devices) and torch.cuda.is_current_stream_capturing()
+
+
+def check() -> None:
+    with _lock:
+        # A kernel that is still running could raise a flag again after it was lowered.
+        for device in [*_devices]:
+            torch.cuda.synchronize(device)
+        raised = [operator for operator, flag in _flags.items() if flag]
+        for operator in raised:
+            _flags[operator].value = 0
+    if raised:
+        raise IndexError(
+            f"{', '.join(raised)}: an earlier call on the GPU had an index or an offset out of "
+            "range, which was ignored; run the same step on the CPU to learn which"
+        )

@@ -1,0 +1,92 @@
+"""Runs one of torch's operators in gpuidx, or hands it back, and counts which."""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gpuidx._backends import OutOfRangeError
+from gpuidx.torch._job import DeclinedError, Job
+from gpuidx.torch._operators import Operator
+
+# torch's kernels take these. Whether they take another depends on the call and on torch's release,
+# so torch is shown the first call of each kind. On a GPU it might wait, so bools are spared that.
+_USUAL_DTYPES = {
+    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128),
+}
+
+
+@dataclass(eq=False)
+class Tally:
+    exact: bool = False
+    calls: Counter[str] = field(default_factory=Counter)
+    missed: Counter[str] = field(default_factory=Counter)
+
+
+# Of each switch that is on, from the oldest. It is replaced whole, so that readers need no lock.
+live: tuple[Tally, ...] = ()
+
+_without_a_switch = (Tally(),)
+_counting = threading.Lock()
+_known_to_torch: set[tuple[Any, ...]] = set()
+
+
+def take_over(operator: Operator, torchs: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """`torchs` runs the call in torch's own kernel."""
+    if not operator.applies(*args):
+        return torchs(*args, **kwargs)
+    first, tallies = args[0], live or _without_a_switch
+    if first.dtype not in _USUAL_DTYPES and not (first.is_cuda and first.dtype is torch.bool):
+        options = (value for value in (*args, *kwargs.values()) if type(value) in (str, bool))
+        kind = operator.overload, first.dtype, first.is_cuda, first.ndim, *options
+        if kind not in _known_to_torch:
+            _rehearse(operator, torchs, args, kwargs)
+            _known_to_torch.add(kind)
+    job = Job(operator.name, first, tallies[-1].exact)
+    try:
+        result = operator.run(
+            job, *args, **{**kwargs, "out": first} if operator.in_place else kwargs
+        )
+    except (DeclinedError, OutOfRangeError, TypeError, ValueError) as error:
+        has_bad_index = type(error) is OutOfRangeError
+    else:
+        with _counting:
+            for tally in tallies:
+                tally.calls[operator.name] += 1
+        return result
+    finally:
+        job.close()
+    if has_bad_index:
+        _rehearse(operator, torchs, args, kwargs)
+    result = torchs(*args, **kwargs)
+    count_miss(
+        operator.name,
+        f"gpuidx cannot run this call of {operator.name} on a {first.dtype} tensor of shape "
+        f"{tuple(first.shape)}, so torch's kernel did, and its bits may vary",
+    )
+    return result
+
+
+def count_miss(name: str, message: str) -> None:
+    with _counting:
+        tallies = live or _without_a_switch
+        for tally in tallies:
+            tally.missed[name] += 1
+        is_first = tallies[-1].missed[name] == 1
+    if is_first:
+        warnings.warn(f"{message}; `missed` counts such calls", RuntimeWarning, stacklevel=2)
+
+
+def _rehearse(operator: Operator, torchs: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Let torch raise its own error, on a copy, since it may have written a part by then."""
+    if operator.in_place:
+        args = args[0].clone(), *args[1:]
+    elif "out" in kwargs:
+        kwargs = {**kwargs, "out": kwargs["out"].clone()}
+    torchs(*args, **kwargs)

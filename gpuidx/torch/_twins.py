@@ -1,0 +1,111 @@
+"""Twins of torch's indexed writes, which run in gpuidx whether or not a switch is on.
+
+For torch's own, Inductor would write kernels with atomics. It cannot look into a twin.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+from torch._inductor import ir, lowering
+from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
+
+from gpuidx.torch import _takeover
+from gpuidx.torch._operators import OPERATORS, Operator, aten
+from gpuidx.torch._writes import has_mask, is_masked_fill
+
+Function = Callable[..., Any]
+
+_LIBRARY = torch.library.Library("gpuidx", "FRAGMENT")
+
+
+def _run(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    if _takeover.live:
+        return operator.overload(*args, **kwargs)
+    return _takeover.take_over(operator, operator.overload, args, kwargs)
+
+
+def _define(name: str, signature: str, run: Function, fake: Function, waits: bool = False) -> Any:
+    _LIBRARY.define(name + signature, tags=(torch.Tag.cudagraph_unsafe,) if waits else ())
+    _LIBRARY.impl(name, torch.compiler.disable(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"gpuidx::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.gpuidx, name).default
+
+
+def _signature(operator: Operator) -> str:
+    return "(" + str(operator.overload._schema).partition("(")[2]
+
+
+def _of_a_new_result(operator: Operator) -> Function:
+    overload = operator.overload
+    name, waits = overload.overloadpacket.__name__, operator.name == "bincount"
+    twin = _define(name, _signature(operator), partial(_run, operator), overload, waits)
+    return lambda *args, **kwargs: (
+        twin(*args, **kwargs) if operator.applies(*args) else NotImplemented
+    )
+
+
+def _of_a_write(operator: Operator) -> Function:
+    """Graphs hold the form that gives a new tensor. Where `x` is not read again, Inductor turns to
+    the one that works in place, so that a write to a cache does not copy it.
+    """
+    name, signature = f"{operator.name}_{operator.overload._overloadname}", _signature(operator)
+    name = name.removesuffix("_default")
+    layout = torch.preserve_format if operator.name.endswith("put") else torch.contiguous_format
+
+    def write(x: Tensor, *args: Any, **kwargs: Any) -> None:
+        _run(operator, x, *args, **kwargs)
+
+    def write_a_copy(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return _run(operator, x.clone(memory_format=layout), *args, **kwargs)
+
+    def empty(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return torch.empty_like(x, memory_format=layout)
+
+    def lower_in_place(x: Any, *args: Any, **kwargs: Any) -> Any:
+        x = ir.TensorBox(ir.ExternKernel.realize_input(x))
+        lowering.fallback_handler(in_place, add_to_fallback_set=False)(x, *args, **kwargs)
+        return x
+
+    returning_nothing = signature.rpartition("->")[0] + "-> ()"
+    in_place = _define(f"{name}_", returning_nothing, write, lambda *args, **kwargs: None)
+    define_copying = partial(_define, signature=signature.replace("(a!)", ""), fake=empty)
+    copying = define_copying(name, run=write_a_copy)
+    lower_in_place._inductor_lowering_function = True  # type: ignore[attr-defined]
+    inplaceable_ops[copying] = InplaceableOp(lower_in_place, 0, _is_dense)
+    if operator.name != "index_put":
+        return copying  # type: ignore[no-any-return]
+    masked = define_copying(f"{name}_masked", run=write_a_copy, waits=True)
+
+    def choose(
+        x: Tensor, key: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
+    ) -> Tensor:
+        waits = has_mask(key) and not is_masked_fill(key, values, accumulate)
+        return (masked if waits else copying)(x, key, values, accumulate)
+
+    return choose
+
+
+def _is_dense(node: Any) -> bool:
+    """An expanded `x` cannot be written, and one with gaps would change the result's strides."""
+    return torch._debug_has_internal_overlap(node.args[0].meta["val"]) == 0
+
+
+def _decompositions() -> Iterator[tuple[Any, Function]]:
+    yield from get_decompositions([aten._unsafe_masked_index_put_accumulate]).items()
+    for operator in OPERATORS:
+        if operator.name == "index_put":
+            twin = _of_a_write(operator)
+            for packet in aten.index_put, aten._unsafe_index_put, aten._index_put_impl:
+                yield packet.default, twin
+        elif operator.in_place:
+            copying = getattr(getattr(aten, operator.name), operator.overload._overloadname)
+            yield copying, _of_a_write(operator)
+        elif not hasattr(aten, f"{operator.name}_"):
+            yield operator.overload, _of_a_new_result(operator)
+
+
+DECOMPOSITIONS = dict(_decompositions())
