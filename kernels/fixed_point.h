@@ -37,11 +37,12 @@ struct LongDivision {
 template <class Format> struct Digits {
   static constexpr int kTopExponent = 2 * Format::kBias + 1;
   static constexpr int kCount = (kTopExponent - 1) / 64 + 2;
-  // Marks have a bit for each digit, and these two. A NaN sets both.
+  // Marks have a bit for each digit that is some term's first, and these two. A NaN sets both.
   static constexpr u64 kPlusInfinity = 1ull << 62, kMinusInfinity = 1ull << 63;
 
   u32 first;
-  Int128 low, high;
+  u64 low;
+  i64 high;
   u64 marks;
 
   DEVICE explicit Digits(typename Format::Bits bits) {
@@ -51,9 +52,9 @@ template <class Format> struct Digits {
     const i64 flip = -i64(is_negative);
     const i64 significand = (i64(size - (u64(shift) << Format::kFractionBits)) ^ flip) - flip;
     first = shift / 64;
-    low = Int128::of(u64(significand) << shift % 64);
-    high = Int128::of(significand >> 1 >> (63 - shift % 64));
-    marks = 3ull << first;
+    low = u64(significand) << shift % 64;
+    high = significand >> 1 >> (63 - shift % 64);
+    marks = 1ull << first;
     if (size >= Format::kInfinity) {
       marks |= size > Format::kInfinity ? kPlusInfinity | kMinusInfinity
                : is_negative            ? kMinusInfinity
@@ -61,6 +62,7 @@ template <class Format> struct Digits {
     }
   }
 
+  DEVICE static u64 reached(u64 marks) { return (marks | marks << 1) & ((1ull << kCount) - 1); }
   DEVICE static bool are_finite(u64 marks) { return marks < kPlusInfinity; }
 };
 

@@ -41,8 +41,8 @@ template <class Format, class Terms> struct DigitTerms {
 
   DEVICE DigitTotal digit_of(typename Format::Bits term) const {
     const Digits<Format> digits(term);
-    const Int128 upper = digits.first + 1 == position ? digits.high : Int128{};
-    return {digits.first == position ? digits.low : upper, digits.marks};
+    const Int128 upper = Int128::of(digits.first + 1 == position ? digits.high : 0);
+    return {digits.first == position ? Int128::of(digits.low) : upper, digits.marks};
   }
 
   template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
@@ -105,7 +105,8 @@ DEVICE typename Fold::Item finish_exactly(
       u64 marks = 1;  // the first pass finds the others
 #pragma unroll 1
       for (u32 position = 0; position < Digits<Wide>::kCount; ++position) {
-        if (!team.any(doubts && Digits<Wide>::are_finite(marks) && marks >> position & 1)) continue;
+        const u64 wanted = Digits<Wide>::are_finite(marks) ? Digits<Wide>::reached(marks) : 0;
+        if (!team.any(doubts && wanted >> position & 1)) continue;
         const DigitTerms<Wide, Terms> digits = {terms, position};
         Tally<DigitSum> total;
         team.fold(total, digits, range);

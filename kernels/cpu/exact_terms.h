@@ -1,0 +1,57 @@
+// What the loops of exact sums share: reading a term, and the sum that holds any terms in full.
+#pragma once
+#include "fold_table.h"
+
+#include "../exact_sums.h"
+
+#define NOT_INLINED __attribute__((noinline))
+
+template <class Format> class FullSum {
+  using Term = Digits<typename Format::Wide>;
+
+ public:
+  DEVICE void add(typename Format::Wide::Bits bits) {
+    const Term term(bits);
+    digits_[term.first] += term.low;
+    digits_[term.first + 1] += term.high;
+    marks_ |= term.marks;
+  }
+
+  DEVICE void fetch_for(typename Format::Wide::Bits bits) const {
+    prefetch(reinterpret_cast<const char*>(digits_ + Term(bits).first + 1));
+    prefetch(reinterpret_cast<const char*>(&marks_));
+  }
+
+  // Leaves the sum empty.
+  NOT_INLINED typename Format::Bits take(u64 divisor) {
+    LeadingDigits leading;
+    for (u64 left = Term::reached(marks_); left; left &= left - 1) {
+      const int position = __builtin_ctzll(left);
+      const Digit sum = std::exchange(digits_[position], 0);
+      leading.take(position, {u64(sum), u64(sum >> 64)});
+    }
+    return leading.rounded<Format>(std::exchange(marks_, 0), divisor);
+  }
+
+ private:
+  __extension__ using Digit = __int128;  // whose sum is an add and an add with carry
+  Digit digits_[Term::kCount] = {};
+  u64 marks_ = 0;
+};
+
+template <class Fold> struct Reading {
+  using Item = typename Fold::Item;
+  using Term = typename Fold::Terms::State;
+  static constexpr bool kIsWeighable = !Fold::kIsAlwaysSure;
+
+  DEVICE static Term term(const char* item) { return Fold::Terms::lift(load<Item>(item)); }
+
+  DEVICE static Term weight(const char* address, Weights weights) {
+    return weights == Weights::kStates ? load<Term>(address) : term(address);
+  }
+
+  DEVICE static Term weighed(const char* item, const char* weight_address, Weights weights) {
+    if (!kIsWeighable || weights == Weights::kNone) return term(item);
+    return float_multiply(term(item), weight(weight_address, weights));
+  }
+};
