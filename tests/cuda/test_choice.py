@@ -44,6 +44,11 @@ def maximum(geometry, dtype="float32"):
     return add(geometry, dtype=dtype, reduction="max")
 
 
+def exact(geometry, dtype="float32", reduction="add"):
+    ordered = add(geometry, dtype=dtype, reduction=reduction)
+    return lambda random: builders.with_options(ordered(random), exact=True)
+
+
 def grouping(count, size):
     return lambda random: call("group", random.indices(size, (count,), "pad"), size, mode="pad")
 
@@ -99,6 +104,11 @@ CHOICES = {
     "longer list": (add(rows((50,), (4097,))), NARROW),
     "no run can be long": (add(tuples((9, 9), (2048, 2))), ["fold_narrow"]),
     "a run can be long": (add(tuples((9, 9), (2049, 2))), NARROW),
+    "exact, one lane": (exact(rows((9, 32), (256,))), ["sum_runs"]),
+    "exact, too long for one": (exact(rows((9, 32), (257,))), ["sum_runs", "fold_long_runs"]),
+    "exact, two lanes": (exact(rows((9, 16), (512,))), ["sum_runs"]),
+    "exact, too long for two": (exact(rows((9, 16), (513,))), ["sum_runs", "fold_long_runs"]),
+    "exact, as any integer add": (exact(rows((9, 8), (50,)), "int32"), ["scatter_few"]),
     "longest line": (add(rows((112_000,), (4000,)), dtype="uint8"), ["scatter_tiles"]),
     "too long a line": (add(rows((114_000,), (4000,)), dtype="uint8"), NARROW),
 }

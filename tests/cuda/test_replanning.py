@@ -95,6 +95,7 @@ BUILDERS = {
     "slice": lambda n, places, width: call("strided_slice", blank(n, width).T, [0], [places]),
     "group": lambda n, places, width: call("group", blank(n, dtype="i4"), places, mode="pad"),
     "add": scatter("add", mode="drop"),
+    "exact mean": scatter("mean", exact=True),
     "max": scatter("max", "int8"),
     "overwrite": scatter(None, "float16"),
     "elements": scatter("add", function="scatter_elements"),

@@ -34,6 +34,8 @@ class Idioms(ABC):
         x, options = call.args[0], dict(call.kwargs)
         if (out := options.pop("out", None)) is not None and out is not x:
             raise NotImplementedError("out=")
+        if options.pop("exact", False):
+            raise NotImplementedError("exact=True")
         try:
             result = self._run(call.function, *call.args, **options)
         except NotImplementedError:
