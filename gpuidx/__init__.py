@@ -7,8 +7,10 @@ import array_api_compat as _compat
 from gpuidx._libraries import Library as _Library
 from gpuidx._libraries.dispatch import register_lazily as _register_lazily
 from gpuidx._ops import segments as _segments
+from gpuidx._ops.at import at
+from gpuidx._ops.extremes import segment_argmax, segment_argmin
 from gpuidx._ops.gathers import gather, gather_elements, gather_nd, take, take_along_axis
-from gpuidx._ops.scatters import scatter, scatter_elements, scatter_nd
+from gpuidx._ops.scatters import scatter, scatter_along_axis, scatter_elements, scatter_nd
 from gpuidx._ops.segments import Groups, group, segment_reduce
 from gpuidx._ops.slices import replace_slice, strided_slice
 from gpuidx._rules.types import Mode, Reduction
@@ -19,14 +21,18 @@ __all__ = [
     "Groups",
     "Mode",
     "Reduction",
+    "at",
     "gather",
     "gather_elements",
     "gather_nd",
     "group",
     "replace_slice",
     "scatter",
+    "scatter_along_axis",
     "scatter_elements",
     "scatter_nd",
+    "segment_argmax",
+    "segment_argmin",
     "segment_reduce",
     "strided_slice",
     "take",

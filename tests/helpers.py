@@ -58,13 +58,13 @@ def assert_same_bits(actual, wanted):
     assert actual.tobytes() == wanted.tobytes(), f"\n{actual!r}\nis not\n{wanted!r}"
 
 
-def assert_matches_reference(device, build):
+def assert_matches_reference(device, build, same_words=True):
     """`build` gives the same call each time, on new arrays, since a call may write to them."""
     wanted, outcome = expected(build()), observe(build(), device.perform)
     assert outcome.difference_from(wanted) is None
     if wanted.error:
         assert isinstance(wanted.error, IndexError | ValueError)
-        assert str(wanted.error) in str(outcome.error)
+        assert not same_words or str(wanted.error) in str(outcome.error)
 
 
 def kernels_run(gpu):

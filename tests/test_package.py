@@ -20,8 +20,9 @@ HEAVY = ("cupy", "torch", "jax", "dask", "onnx", "ml_dtypes")
 
 def test_the_public_names():
     assert " ".join(gpuidx.__all__) == (
-        "Groups Mode Reduction gather gather_elements gather_nd group replace_slice scatter "
-        "scatter_elements scatter_nd segment_reduce strided_slice take take_along_axis"
+        "Groups Mode Reduction at gather gather_elements gather_nd group replace_slice scatter "
+        "scatter_along_axis scatter_elements scatter_nd segment_argmax segment_argmin "
+        "segment_reduce strided_slice take take_along_axis"
     )
     modules = {path.stem for path in Path(gpuidx.__file__).parent.glob("[a-z]*")}
     assert modules == {"conformance", "graph", "onnx", "py"}

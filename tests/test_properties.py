@@ -1,5 +1,6 @@
 """Random calls against the reference: any shapes, layouts and overlap, through any kernel."""
 
+import itertools
 import operator
 
 import numpy as np
@@ -11,14 +12,15 @@ from gpuidx._backends.cuda import tuning
 from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import builders
-from gpuidx.conformance._cases.registry import FLOATS, FOLDS, INTEGERS, MODES
+from gpuidx.conformance._cases.registry import ALL_MODES, FLOATS, FOLDS, INTEGERS
 from gpuidx.conformance._layouts import LAYOUTS, WRITABLE
 from gpuidx.conformance._random import Random
 from tests.helpers import CPU_PATHS, FORCING, assert_matches_reference
+from tests.keys import keys
 
 extents = st.sampled_from([1, 1, 2, 2, 3, 4, 5, 8, 0])
 seeds = st.integers(0, 2**32).map(str)
-modes = st.sampled_from(MODES)
+modes = st.sampled_from(ALL_MODES)
 index_dtypes = st.sampled_from(INTEGERS)
 moved_dtypes = st.sampled_from(["uint8", "float16", "float32", "int64", "complex128", "V3", "V12"])
 flavors = st.sampled_from([None, None, "special", "subnormal"])
@@ -60,7 +62,7 @@ def geometries(draw):
     return draw(st.sampled_from(choices))
 
 
-def check(device, data, build):
+def check(device, data, build, same_words=True):
     """Lay the call's arrays out at random, maybe with an `out`, and run it under some tuning."""
     seed = data.draw(seeds, label="seed")
     names = [name for name in LAYOUTS if name != "swapped" or device.name == "cpu"]
@@ -72,9 +74,9 @@ def check(device, data, build):
     victim, shift = data.draw(st.tuples(st.integers(0, 3), st.integers(0, 40)), label="overlap")
 
     def laid_out():
-        random, remaining = Random(seed), iter(layouts)
+        random, remaining = Random(seed), itertools.cycle(layouts)
         base = build(random)
-        if base.function == "group" or target == "fresh":
+        if base.function.startswith(("group", "segment_arg")) or target == "fresh":
             return base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
         out = builders.with_out(random, base).kwargs["out"]
         made = base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
@@ -89,7 +91,7 @@ def check(device, data, build):
     forcing = FORCING[data.draw(st.sampled_from(list(FORCING)), label="tuning")]
     path = data.draw(cpu_paths, label="CPU") if device.name == "cpu" else {}
     with tuning.override(**forcing), settings.override(**path):
-        assert_matches_reference(device, laid_out)
+        assert_matches_reference(device, laid_out, same_words)
 
 
 def _overlapping(made, out, victim, shift):
@@ -196,3 +198,42 @@ def test_segment_reduce(device, data, shape, lengths, fold, mode, weight_rank, i
         return builders.with_options(base, fill_value=random.bits((), dtype)[()])
 
     check(device, data, build)
+
+
+@given(
+    st.data(),
+    shapes(1, 3),
+    st.lists(st.integers(0, 5) | st.just(70), max_size=9),
+    st.sampled_from(["segment_argmax", "segment_argmin"]),
+    st.sampled_from(["bool", *INTEGERS, *FLOATS]),
+    modes,
+    st.booleans(),
+)
+def test_segment_extremes(device, data, shape, lengths, function, dtype, mode, is_fixed):
+    def build(random):
+        flavor = "special" if dtype in FLOATS else None
+        base = builders.reducing(
+            random, shape, np.array(lengths, int), dtype, "max", mode, flavor=flavor
+        )
+        (x, offsets), indices = base.args, base.kwargs["indices"]
+        if is_fixed:
+            offsets, indices = None, random.indices(shape[0], (len(lengths), 3), mode)
+        return call(function, x, offsets, indices=indices, mode=mode)
+
+    check(device, data, build)
+
+
+@given(
+    st.data(), shapes(0, 4), st.sampled_from(["get", "set", "add", "mean"]), modes, st.booleans()
+)
+def test_at(device, data, shape, method, mode, is_scalar):
+    key = data.draw(keys(shape, strays=True), label="key")
+    dtype = data.draw(st.sampled_from(["int8", "float16", "float32"]), label="dtype")
+
+    def build(random):
+        own = [part.copy() if isinstance(part, np.ndarray) else part for part in key]
+        loop = () if is_scalar else _reference.by_key(shape, key, "drop").shape
+        updates = [random.numbers(loop, dtype)] * (method != "get")
+        return call(f"at.{method}", random.numbers(shape, dtype), *updates, *own, mode=mode)
+
+    check(device, data, build, same_words=False)

@@ -20,7 +20,7 @@ class DeviceBackend(Protocol[V]):
 
     Inputs never overlap `out`, except that a scatter's `x` may be the same object. Under
     `"raise"`, a bad index leaves `out` untouched unless it is `fresh`: the call's own, which
-    nobody will see.
+    nobody will see. Indices may be bools, for an axis of one entry: True names it.
     """
 
     def close(self) -> None:
@@ -36,6 +36,12 @@ class DeviceBackend(Protocol[V]):
         """Bring a scalar, or the values of a list, to the device."""
 
     def to_host(self, view: V) -> HostArray: ...
+
+    def multiples(self, count: int, step: int) -> V:
+        """Give 0, `step` and so on, which are good only as offsets."""
+
+    def flattened(self, view: V) -> V:
+        """Join the first two axes: as a view, if the layout allows."""
 
     def same(self, first: V, second: V) -> bool:
         """Whether the two views are the same elements in the same order."""
@@ -72,6 +78,12 @@ class DeviceBackend(Protocol[V]):
     ) -> None:
         """Copy `x` to `out`, then write `updates`, broadcast, through `indexing`."""
 
+    def resolve(self, indices: V, size: int, out: V, mode: ParsedMode) -> None:
+        """Write the entry that each index, broadcast, names, or -1. `out` is always fresh."""
+
+    def nonzero(self, mask: V, dtype: DType) -> V:
+        """Give the coordinates of the true items, one to a row. It waits for the device."""
+
     def group(
         self, indexing: Indexing, indices: V, order: V, offsets: V, mode: ParsedMode
     ) -> None: ...
@@ -88,6 +100,11 @@ class DeviceBackend(Protocol[V]):
         mode: ParsedMode,
         fresh: bool,
     ) -> None: ...
+
+    def segment_extreme(
+        self, x: V, offsets: V, indices: V | None, out: V, fold: Fold, mode: ParsedMode
+    ) -> None:
+        """Write the row that wins each segment's min or max, or -1. `out` is always fresh."""
 
 
 def distinct_on_host(backend: DeviceBackend[V], view: V) -> HostArray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from gpuidx._dask import slices
+from gpuidx._dask import keys, slices
 from gpuidx._dask.indexing import Planner
 from gpuidx._dask.tokens import token_of
 from gpuidx._libraries.deferral import Deferring
@@ -14,11 +14,13 @@ from gpuidx._libraries.dispatch import library_of
 from gpuidx._libraries.numpy import NUMPY, NUMPY_RELATIVES
 from gpuidx._ops.arguments import is_array
 from gpuidx._ops.call import Call
+from gpuidx._ops.coordinates import Coordinates, Nonzero
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.habits import not_an_array
 from gpuidx._ops.primitive import Primitive
 from gpuidx._ops.scatters import Scatter
 from gpuidx._ops.slices import ReplaceSlice, Slice
+from gpuidx._rules.keys import BY_KEY
 from gpuidx._rules.layout import without_repeats
 from gpuidx._rules.shapes import Indexing, Part, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape
@@ -30,6 +32,10 @@ class Lazy(NamedTuple):
     shape: Shape
     dtype: DType
     array: Any
+
+    @property
+    def known(self) -> HostArray | None:
+        return self.array if isinstance(self.array, np.ndarray) else None
 
     def chunked(self) -> da.Array:
         if isinstance(self.array, da.Array):
@@ -78,6 +84,8 @@ class LazyCall(Call):
         return super().fill(value, dtype)
 
     def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> da.Array:
+        if type(primitive) is Nonzero:
+            primitive.results(None, None)  # which says why it cannot be
         if type(primitive) not in _BUILDERS:
             raise TypeError("Dask arrays are not supported; `scatter` with a reduction takes them")
         if out is not None:
@@ -87,18 +95,21 @@ class LazyCall(Call):
 
 def _gather(function: str, gather: Gather, plan: Indexing, x: Lazy, indices: Lazy) -> da.Array:
     fill = np.zeros((), x.dtype) if gather.fill is None else gather.fill
+    if gather.addressing == BY_KEY:
+        return keys.read(function, gather, plan, x, indices, fill)
     return _planner(function, gather, plan, x, indices).gather(fill)
 
 
 def _scatter(
     function: str, scatter: Scatter, plan: Indexing, x: Lazy, indices: Lazy, updates: Lazy
 ) -> da.Array:
+    if scatter.addressing == BY_KEY:
+        return keys.written(function, scatter, plan, x, indices, updates.chunked())
     return _planner(function, scatter, plan, x, indices).scatter(updates.chunked(), scatter.writing)
 
 
 def _planner(function: str, primitive: Any, plan: Indexing, x: Lazy, indices: Lazy) -> Planner:
-    known = indices.array if isinstance(indices.array, np.ndarray) else None
-    return Planner(function, primitive, plan, x.chunked(), indices.chunked(), known)
+    return Planner(function, primitive, plan, x.chunked(), indices.chunked(), indices.known)
 
 
 def _slice(function: str, primitive: Slice, plan: Part, x: Lazy) -> da.Array:
@@ -116,6 +127,7 @@ def _kind(value: object) -> str:
 _BUILDERS: dict[type, Callable[..., da.Array]] = {
     Gather: _gather,
     Scatter: _scatter,
+    Coordinates: keys.coordinates,
     Slice: _slice,
     ReplaceSlice: _replace,
 }

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from gpuidx._backends.cpu import shortcuts
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
-from gpuidx._ops.indexed import Indexed, placed, read_axes
+from gpuidx._ops.indexed import Indexed, placed, read_axes, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked
 from gpuidx._rules.modes import parse_mode
 from gpuidx._rules.shapes import (
@@ -39,10 +40,11 @@ class Gather(Indexed):
         fill_value: Any,
     ) -> Checked:
         """`axes` of None stands for the only axis of x."""
-        x, indices = arguments.first("x", x), arguments.integers("indices", indices)
+        x, mode = arguments.first("x", x), parse_mode(mode)
+        indices = read_indices(arguments, indices, mode, x.shape)
         axes = (only_axis(x.shape), 0) if axes is None else read_axes(arguments, addressing, axes)
         fill = arguments.fill(fill_value, x.dtype)
-        return cls(addressing, axes, parse_mode(mode), fill), (x, indices)
+        return cls(addressing, axes, mode, fill), (x, indices)
 
     @property
     def name(self) -> str:
@@ -53,8 +55,7 @@ class Gather(Indexed):
         return {**self.axis_options, "mode": self.mode, "fill_value": self.fill}
 
     def plan(self, *operands: Any) -> Indexing:
-        x, indices = operands
-        return self.addressing.rule(x.shape, indices.shape, *self.axes)
+        return self.indexing(*operands)
 
     def results(self, plan: Indexing, x: Any) -> list[tuple[Shape, DType]]:
         return [(plan.shape, x.dtype)]
@@ -68,7 +69,15 @@ class Gather(Indexed):
                 return (taken,)
             out = backend.empty(plan.shape, x.dtype)
         fill = None if self.fill is None else placed(backend, self.fill, x.dtype)
-        backend.gather(plan, x, indices, fill, out, self.mode, fresh)
+        if (cut := plan.cut) is None:
+            backend.gather(plan, x, indices, fill, out, self.mode, fresh)
+        elif cut.is_void:
+            zero = np.zeros((), x.dtype)
+            backend.copy(backend.from_host(zero) if fill is None else fill, out)
+        elif plan.indexed:
+            backend.gather(plan, cut.of(x), indices, fill, out, self.mode, fresh)
+        elif 0 not in plan.shape:
+            backend.copy(cut.of(x).reshape(plan.shape), out)
         return (out,)
 
     def _shortcut(self, x: HostArray, indices: HostArray) -> HostArray | None:
@@ -100,10 +109,11 @@ def gather(
         The axis of `x` that the indices select on.
     batch_dims : int
         How many leading axes `x` and `indices` share: each batch entry has its own indices.
-    mode : {"raise", "drop", "pad"}
+    mode : {"raise", "drop", "pad", "clip", "wrap"}
         ``"raise"`` gives an `IndexError` for an index outside ``[-n, n)``, and waits for the GPU.
         ``"drop"`` ignores such an index. ``"pad"`` ignores negative indices too.
-        **Only "pad" reads -1 as padding**; the others read it as the last entry.
+        ``"clip"`` moves an index to the nearest entry, and ``"wrap"`` takes it modulo ``n``.
+        **Only "pad" reads -1 as padding.** To "clip" it is the first entry, and else the last.
     fill_value : scalar
         What an ignored index gives.
     out : array, optional

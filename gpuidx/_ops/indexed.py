@@ -1,15 +1,21 @@
 """What gathers and scatters share."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from gpuidx._ops.arguments import Arguments
+import numpy as np
+
+from gpuidx._ops.arguments import Arguments, is_array
 from gpuidx._ops.primitive import AnyBackend, Fetch, Primitive
+from gpuidx._rules import scalars
 from gpuidx._rules.dtypes import as_dtype
 from gpuidx._rules.errors import bad_index
-from gpuidx._rules.modes import ParsedMode
-from gpuidx._rules.shapes import Addressing, Indexing
-from gpuidx._rules.types import DType, HostArray
+from gpuidx._rules.modes import WRAP, ParsedMode
+from gpuidx._rules.shapes import Addressing, Indexing, check_entries
+from gpuidx._rules.types import DType, HostArray, Shape
+
+_INT64 = np.iinfo(np.int64)
 
 
 @dataclass(eq=False, slots=True)
@@ -17,15 +23,44 @@ class Indexed(Primitive):
     """Its first operands are x and indices, and its plan is an `Indexing`."""
 
     addressing: Addressing
-    axes: tuple[int, ...]  # the values of that one's options
+    axes: tuple[Any, ...]  # the values of that one's options
     mode: ParsedMode
 
     @property
-    def axis_options(self) -> dict[str, int]:
+    def axis_options(self) -> dict[str, Any]:
         return dict(zip(self.addressing.options, self.axes, strict=True))
+
+    def indexing(self, x: Any, indices: Any) -> Indexing:
+        indexing = self.addressing.rule(x.shape, indices.shape, *self.axes)
+        if self.mode.moves:
+            check_entries(indexing.x_shape, indexing.indexed, indices.shape)
+        return indexing
 
     def error(self, plan: Indexing, fetch: Fetch, *views: Any) -> Exception:
         return bad_index(fetch("indices", views[1]), plan)
+
+
+def read_indices(
+    arguments: Arguments, value: Any, mode: ParsedMode, sizes: Shape, name: str = "indices"
+) -> Any:
+    """`sizes` are those of all the axes that the indices might select on."""
+    if mode is not WRAP or is_array(value):
+        return arguments.integers(name, value)
+    return arguments.constant(name, listed_indices(arguments, value, mode, sizes, name))
+
+
+def listed_indices(
+    arguments: Arguments, value: Any, mode: ParsedMode, sizes: Shape, name: str = "indices"
+) -> HostArray:
+    listed = arguments.listed_integers(name, value)
+    if mode is WRAP and listed.size and (listed.min() == _INT64.min or listed.max() == _INT64.max):
+        # Some may be too large for 64 bits. A multiple of every size can be taken from them.
+        if not all(type(size) is int for size in sizes):
+            raise ValueError(f"{name} must fit in 64 bits to be wrapped round a named size")
+        period = math.lcm(*(size for size in sizes if size > 0))
+        exact = scalars.exact_integers(name, value)
+        listed = np.reshape([int(index) % period for index in exact.flat], exact.shape)
+    return listed
 
 
 def read_axes(arguments: Arguments, addressing: Addressing, axes: Any) -> tuple[int, ...]:

@@ -5,15 +5,17 @@ from typing import Any
 
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
-from gpuidx._ops.indexed import Indexed, read_axes
+from gpuidx._ops.indexed import Indexed, read_axes, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Write, apart_from
 from gpuidx._rules.dtypes import Writing, with_dtype, writing_of
 from gpuidx._rules.modes import parse_mode
 from gpuidx._rules.shapes import (
     ALONG_AXIS,
+    BROADCAST_ELEMENTS,
     ELEMENTS,
     TUPLES,
     Addressing,
+    Cut,
     Indexing,
     check_broadcast,
     check_index_count,
@@ -39,16 +41,15 @@ class Scatter(Indexed, Write):
         mode: Any,
         exact: Any = False,
     ) -> Checked:
-        x, indices = arguments.first("x", x), arguments.integers("indices", indices)
+        x, mode = arguments.first("x", x), parse_mode(mode)
+        indices = read_indices(arguments, indices, mode, x.shape)
         axes = read_axes(arguments, addressing, axes)
-        primitive = cls(
-            addressing, axes, parse_mode(mode), writing_of(x.dtype, reduction, include_self, exact)
-        )
+        primitive = cls(addressing, axes, mode, writing_of(x.dtype, reduction, include_self, exact))
         return primitive, (x, indices, arguments.updates(updates, x.dtype))
 
     @property
     def name(self) -> str:
-        return str(self.addressing.writer)
+        return self.addressing.writer
 
     @property
     def options(self) -> dict[str, Any]:
@@ -58,7 +59,7 @@ class Scatter(Indexed, Write):
 
     def plan(self, *operands: Any) -> Indexing:
         x, indices, updates = operands
-        indexing = self.addressing.rule(x.shape, indices.shape, *self.axes)
+        indexing = self.indexing(x, indices)
         check_index_count(indexing, indices.shape)
         if updates.shape != indexing.shape:
             check_broadcast(updates.shape, indexing.shape)
@@ -72,8 +73,29 @@ class Scatter(Indexed, Write):
             out = backend.empty(x.shape, x.dtype)
         if updates.dtype is not x.dtype:
             updates = with_dtype("updates", updates, x.dtype)
-        backend.scatter(plan, x, indices, updates, out, self.writing, self.mode, fresh)
+        if plan.cut is None:
+            backend.scatter(plan, x, indices, updates, out, self.writing, self.mode, fresh)
+        else:
+            self._run_on_cut(backend, plan, plan.cut, out, fresh, x, indices, updates)
         return (out,)
+
+    def _run_on_cut(
+        self, backend: AnyBackend, plan: Indexing, cut: Cut, out: Any, fresh: bool, *views: Any
+    ) -> None:
+        """Copy all of x, and then write a view of that copy in place."""
+        x, indices, updates = views
+        part = cut.of(out)
+        if out is not x:
+            if self.mode.raises and not fresh:
+                nothing = backend.empty((0,), out.dtype)
+                backend.gather(plan.without_loop, part, indices, None, nothing, self.mode, False)
+            backend.copy(x, out)
+        if cut.is_void:
+            return
+        if plan.indexed or self.writing.fold:
+            backend.scatter(plan, part, indices, updates, part, self.writing, self.mode, fresh)
+        elif 0 not in plan.shape:
+            backend.copy(updates, part.reshape(plan.shape))
 
     def run_into(self, backend: AnyBackend, plan: Indexing, out: Any, *views: Any) -> None:
         x, indices, updates = views
@@ -119,10 +141,11 @@ def scatter(
     exact : bool
         With ``"add"`` or ``"mean"``, give the true result, rounded once. The order of the updates
         then changes no bit.
-    mode : {"raise", "drop", "pad"}
+    mode : {"raise", "drop", "pad", "clip", "wrap"}
         ``"raise"`` gives an `IndexError` for an index outside ``[-n, n)``, and waits for the GPU.
         ``"drop"`` ignores such an index. ``"pad"`` ignores negative indices too.
-        **Only "pad" reads -1 as padding**; the others write to the last entry.
+        ``"clip"`` moves an index to the nearest entry, and ``"wrap"`` takes it modulo ``n``.
+        **Only "pad" reads -1 as padding.** To "clip" it is the first entry, and else the last.
     out : array, optional
         Receives the result. With ``out=x`` the cost follows the updates, not the size of `x`.
 
@@ -193,6 +216,46 @@ def scatter_elements(
         indices,
         updates,
         ELEMENTS,
+        (axis,),
+        reduction,
+        include_self,
+        mode,
+        exact,
+    )
+
+
+def scatter_along_axis(
+    x: Array,
+    indices: Any,
+    updates: Any,
+    /,
+    *,
+    axis: int = -1,
+    reduction: Reduction | None = None,
+    include_self: bool = True,
+    exact: bool = False,
+    mode: Mode = "raise",
+    out: Any = None,
+) -> Array:
+    """Write or fold into a copy of `x` at the places that `take_along_axis` reads.
+
+    It is `scatter_elements`, but off the axis `x` and `indices` broadcast. Unlike NumPy's
+    `put_along_axis`, it works in place only with ``out=x``.
+
+    Examples
+    --------
+    >>> gpuidx.scatter_along_axis(np.zeros((2, 3), int), [[2, 0]], [7, 8])
+    array([[8, 0, 7],
+           [8, 0, 7]])
+    """
+    return perform(
+        "scatter_along_axis",
+        Scatter.checked,
+        out,
+        x,
+        indices,
+        updates,
+        BROADCAST_ELEMENTS,
         (axis,),
         reduction,
         include_self,

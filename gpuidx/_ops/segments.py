@@ -9,7 +9,7 @@ import numpy as np
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
-from gpuidx._ops.indexed import placed
+from gpuidx._ops.indexed import listed_indices, placed, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive
 from gpuidx._rules import shapes
 from gpuidx._rules.dtypes import Fold, check_weight_dtype, exactness, fold_of, require_integers
@@ -38,11 +38,12 @@ class Group(Primitive):
 
     @classmethod
     def checked(cls, arguments: Arguments, indices: Any, size: Any, mode: Any) -> Checked:
+        mode = parse_mode(mode)
         if library_of(indices) is None:
-            indices = arguments.listed_integers("indices", indices)
+            indices = listed_indices(arguments, indices, mode, (arguments.extent("size", size),))
         indices = arguments.first("indices", indices)
         require_integers("indices", indices.dtype)
-        return cls(arguments.extent("size", size), parse_mode(mode)), (indices,)
+        return cls(arguments.extent("size", size), mode), (indices,)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -53,6 +54,8 @@ class Group(Primitive):
         shapes.check_group_size(self.size)
         indexing = shapes.along_axis((self.size,), indices.shape, 0, 0)
         shapes.check_index_count(indexing, indices.shape)
+        if self.mode.moves:
+            shapes.check_entries((self.size,), (0,), indices.shape, of="")
         return indexing
 
     def results(self, plan: Indexing, x: Any) -> list[tuple[Shape, DType]]:
@@ -71,10 +74,45 @@ class Group(Primitive):
         return bad_index(fetch("indices", views[0]), plan, axis_of="")
 
 
-@dataclass(eq=False, slots=True)
-class SegmentReduce(Primitive):
-    """Its operands are x, offsets, indices and weights, and its plan is the result's shape."""
+class Segmented(Primitive):
+    """Its operands are x, offsets, indices and maybe weights. Its plan is the result's shape."""
 
+    __slots__ = ()
+
+    def plan(self, *operands: Any) -> Shape:
+        x, _, indices, *_ = operands
+        shape = shapes.segments(*(None if each is None else each.shape for each in operands))
+        if self.mode.moves and indices is not None:
+            shapes.check_entries(x.shape, (0,), indices.shape)
+        return shape
+
+    def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:
+        x, offsets, indices, *_ = views
+        listed = None if indices is None else fetch("indices", indices)
+        cuts = np.zeros(1, int) if offsets is None else fetch("offsets", offsets)
+        return bad_segments(x.shape, cuts, listed, (x if indices is None else indices).shape[0])
+
+
+def read_segments(
+    arguments: Arguments, x: Any, offsets: Any, indices: Any, mode: ParsedMode
+) -> tuple[Any, Any, Any]:
+    x = arguments.first("x", x)
+    if offsets is not None:
+        offsets = arguments.integers("offsets", offsets)
+    if indices is not None:
+        indices = read_indices(arguments, indices, mode, x.shape)
+    return x, offsets, indices
+
+
+def as_lists(backend: AnyBackend, indices: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """Give segments of a fixed size as offsets, with 1-D indices and weights by position."""
+    count, length = indices.shape
+    listed_weights = None if weights is None else backend.flattened(weights)
+    return backend.multiples(count + 1, length), backend.flattened(indices), listed_weights
+
+
+@dataclass(eq=False, slots=True)
+class SegmentReduce(Segmented):
     fold: Fold
     mode: ParsedMode
     fill: HostArray | None
@@ -94,29 +132,19 @@ class SegmentReduce(Primitive):
         fill_value: Any,
         exact: Any = False,
     ) -> Checked:
-        x, offsets = arguments.first("x", x), arguments.integers("offsets", offsets)
-        if indices is not None:
-            indices = arguments.integers("indices", indices)
+        mode = parse_mode(mode)
+        x, offsets, indices = read_segments(arguments, x, offsets, indices, mode)
         reduction = choice("reduction", reduction, REDUCTIONS)
         fold = fold_of(x.dtype, reduction, exact is not False and exactness(exact, reduction))
         if weights is not None:
             weights = arguments.values("weights", weights, x.dtype)
             check_weight_dtype(x.dtype, weights.dtype, fold)
-        primitive = cls(fold, parse_mode(mode), arguments.fill(fill_value, x.dtype))
+        primitive = cls(fold, mode, arguments.fill(fill_value, x.dtype))
         return primitive, (x, offsets, indices, weights)
 
     @property
     def options(self) -> dict[str, Any]:
         return {"mode": self.mode, **self.fold.options, "fill_value": self.fill}
-
-    def plan(self, *operands: Any) -> Shape:
-        x, offsets, indices, weights = operands
-        return shapes.segments(
-            x.shape,
-            offsets.shape,
-            None if indices is None else indices.shape,
-            None if weights is None else weights.shape,
-        )
 
     def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
         return [(plan, x.dtype)]
@@ -125,17 +153,13 @@ class SegmentReduce(Primitive):
         self, backend: AnyBackend, plan: Shape, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
         x, offsets, indices, weights = views
+        if offsets is None:
+            offsets, indices, weights = as_lists(backend, indices, weights)
         if out is None:
             out = backend.empty(plan, x.dtype)
         fill = None if self.fill is None else placed(backend, self.fill, x.dtype)
         backend.segment_reduce(x, offsets, indices, weights, fill, out, self.fold, self.mode, fresh)
         return (out,)
-
-    def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:
-        x, offsets, indices, _ = views
-        listed = None if indices is None else fetch("indices", indices)
-        count = (x if indices is None else indices).shape[0]
-        return bad_segments(x.shape, fetch("offsets", offsets), listed, count)
 
 
 def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
@@ -147,8 +171,8 @@ def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
         Picks the device and the array type of the results: NumPy for a list.
     size : int
         The number of places.
-    mode : {"raise", "drop", "pad"}
-        As in `gather`. **Only "pad" reads -1 as padding**; the others put it in the last group.
+    mode : {"raise", "drop", "pad", "clip", "wrap"}
+        As in `gather`. **Only "pad" reads -1 as padding.**
 
     Returns
     -------
@@ -187,19 +211,20 @@ def segment_reduce(
     ----------
     x : array
         Rows along axis 0. Picks the device, and the array type and dtype of the result.
-    offsets : 1-D integer array or list
+    offsets : 1-D integer array, list or None
         **One entry more than there are segments**: the last is where the last segment ends.
         Offsets that hold only the starts, as torch's `embedding_bag` takes, lose that segment.
-    indices : 1-D integer array or list, optional
+        None, with `indices` of shape ``(S, K)``, means ``S`` segments of ``K`` positions.
+    indices : integer array or list, optional
         The row that each position reads. Without it, position ``p`` reads ``x[p]``.
     weights : float array or list, optional
-        Of shape ``(P,)`` or ``(P, heads)``: the leading axes of the gathered rows. It has the
+        With the shape of `indices`, and maybe leading axes of a row, as ``(P, heads)``. It has the
         dtype of `x`, or float32 if that is a 16-bit float, and needs ``reduction="add"``.
         **Weights go by position**: after `group`, pass ``gather(weights, order)``.
     reduction : {"add", "mul", "min", "max", "mean"}
     exact : bool
         As in `scatter`. Each product with a weight is rounded first, as it is without `exact`.
-    mode : {"raise", "drop", "pad"}
+    mode : {"raise", "drop", "pad", "clip", "wrap"}
         As in `gather`; ignored indices are skipped. **Only "pad" reads -1 as padding.**
         ``"raise"`` also refuses offsets that decrease or leave ``[0, P]``; the others clamp them.
     fill_value : scalar

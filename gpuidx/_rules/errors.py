@@ -17,9 +17,11 @@ def strays(indices: HostArray, size: int, mode: ParsedMode) -> HostArray:
 
 
 def bad_index(indices: HostArray, indexing: Indexing, **where: Any) -> IndexError:
-    return first_bad_index(indices, indexing, **where) or IndexError(
-        "an index was out of range, but indices changed during the call"
-    )
+    return first_bad_index(indices, indexing, **where) or indices_changed()
+
+
+def indices_changed() -> IndexError:
+    return IndexError("an index was out of range, but indices changed during the call")
 
 
 def first_bad_index(

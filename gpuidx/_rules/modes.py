@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from gpuidx._rules.options import choice
 
-Stray = Literal["raise", "ignore"]
+Stray = Literal["raise", "ignore", "clip", "wrap"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,9 +14,11 @@ class ParsedMode:
     counts_from_end: bool  # whether -1 is the last entry
     stray: Stray  # what becomes of an index that names no entry
     raises: bool = field(init=False)
+    moves: bool = field(init=False)  # whether such an index is moved to an entry
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "raises", self.stray == "raise")
+        object.__setattr__(self, "moves", self.stray in ("clip", "wrap"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # There is one of each, so that caches can go by identity.
@@ -26,8 +28,10 @@ class ParsedMode:
 RAISE = ParsedMode("raise", counts_from_end=True, stray="raise")
 DROP = ParsedMode("drop", counts_from_end=True, stray="ignore")
 PAD = ParsedMode("pad", counts_from_end=False, stray="ignore")
+CLIP = ParsedMode("clip", counts_from_end=False, stray="clip")
+WRAP = ParsedMode("wrap", counts_from_end=True, stray="wrap")
 
-MODES = {mode.name: mode for mode in (RAISE, DROP, PAD)}
+MODES = {mode.name: mode for mode in (RAISE, DROP, PAD, CLIP, WRAP)}
 
 
 def parse_mode(name: Any) -> ParsedMode:

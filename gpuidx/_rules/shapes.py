@@ -6,7 +6,7 @@ An extent may be a named size of `gpuidx.graph`. A rule then refuses only what i
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 from gpuidx._rules.types import WHOLE, Region, Shape
@@ -19,6 +19,18 @@ MAX_GROUPS = 2**38
 Bounds = tuple[int | None, ...]
 
 _cached = lru_cache(maxsize=1024)
+
+
+class Cut(NamedTuple):
+    """The view of `x` that the slices and ints of a key leave for its indices to select from."""
+
+    region: Region
+    adds_axis: bool  # ahead of the others, with an extent of 1
+    is_void: bool  # an int is ignored, so the key names nothing
+
+    def of(self, x: Any) -> Any:
+        part = x[self.region]
+        return part.reshape((1, *part.shape)) if self.adds_axis else part
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +47,7 @@ class Indexing:
     index_axes: tuple[int | None, ...]  # and of indices
     indexed: tuple[int, ...]  # the axis of x that each component of an index selects on
     tupled: bool = False  # whether the last axis of indices holds the components
+    cut: Cut | None = None  # if so, all the above is about that view of x
 
     def __post_init__(self) -> None:
         check_rank("the result", self.shape)
@@ -42,6 +55,11 @@ class Indexing:
     @property
     def sizes(self) -> Shape:
         return tuple(self.x_shape[axis] for axis in self.indexed)
+
+    @cached_property
+    def without_loop(self) -> "Indexing":
+        """A gather by it only judges the indices."""
+        return Indexing((0,), self.x_shape, (None,), (None,), self.indexed, self.tupled)
 
 
 def check_rank(name: str, shape: Shape) -> None:
@@ -54,6 +72,25 @@ def check_index_count(indexing: Indexing, index_shape: Shape) -> int:
     if _exceeds(count, MAX_SCATTER_INDICES):
         raise ValueError(f"indices holds {count} indices; the limit is {MAX_SCATTER_INDICES}")
     return count
+
+
+def check_entries(x: Shape, axes: Shape, indices: Shape, of: str = "x") -> None:
+    """Under "clip" and "wrap", an index needs some entry to be moved to."""
+    if not all(type(extent) is int and extent for extent in indices):
+        return
+    for axis in axes:
+        if type(x[axis]) is int and not x[axis]:
+            place = f"axis {axis} of {of} has size" if of else "size is"
+            raise IndexError(f"{place} 0, so no index is valid, even clipped or wrapped")
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
+    if any(differ(a, b) and 1 not in (a, b) for column in columns for a in column for b in column):
+        listed = ", ".join(map(str, shapes))
+        raise ValueError(f"the key's arrays must broadcast together; their shapes are {listed}")
+    return tuple(reduce(_broadcast, column) for column in columns)
 
 
 def check_group_size(size: int) -> None:
@@ -112,11 +149,11 @@ def elements(x: Shape, indices: Shape, axis: int) -> Indexing:
 
 @_cached
 def broadcast_elements(x: Shape, indices: Shape, axis: int) -> Indexing:
-    """The rule of `take_along_axis`."""
+    """The rule of `take_along_axis` and `scatter_along_axis`."""
     axis = normalize_axis(axis, x)
     _check_equal_rank(x, indices)
     axes = range(len(x))
-    if any(_differ(indices[d], x[d]) and 1 not in (indices[d], x[d]) for d in axes if d != axis):
+    if any(differ(indices[d], x[d]) and 1 not in (indices[d], x[d]) for d in axes if d != axis):
         raise ValueError(
             f"indices must broadcast with x except along axis {axis}; "
             f"x has shape {x} and indices {indices}"
@@ -167,37 +204,47 @@ class Addressing(NamedTuple):
     rule: Callable[..., Indexing]  # of the shapes of x and indices, and then the options
     options: tuple[str, ...]
     reader: str
-    writer: str | None
+    writer: str
 
 
 ALONG_AXIS = Addressing(along_axis, ("axis", "batch_dims"), "gather", "scatter")
 ELEMENTS = Addressing(elements, ("axis",), "gather_elements", "scatter_elements")
-BROADCAST_ELEMENTS = Addressing(broadcast_elements, ("axis",), "take_along_axis", None)
+BROADCAST_ELEMENTS = Addressing(
+    broadcast_elements, ("axis",), "take_along_axis", "scatter_along_axis"
+)
 TUPLES = Addressing(tuples, ("batch_dims",), "gather_nd", "scatter_nd")
 ADDRESSINGS = ALONG_AXIS, ELEMENTS, BROADCAST_ELEMENTS, TUPLES
 
 
 @_cached
-def segments(x: Shape, offsets: Shape, indices: Shape | None, weights: Shape | None) -> Shape:
-    """The rule of `segment_reduce`."""
+def segments(
+    x: Shape, offsets: Shape | None, indices: Shape | None, weights: Shape | None = None
+) -> Shape:
+    """The rule of `segment_reduce`, `segment_argmax` and `segment_argmin`."""
     if not x:
         raise ValueError("x must have an axis of rows; it is 0-d")
-    if len(offsets) != 1 or not offsets[0]:
+    if offsets is None:
+        if indices is None or len(indices) != 2:
+            given = "there are none" if indices is None else f"their shape is {indices}"
+            raise ValueError(
+                f"offsets may be None only with indices of shape (segments, length); {given}"
+            )
+    elif len(offsets) != 1 or not offsets[0]:
         raise ValueError(
             f"offsets must be 1-D, with one entry more than there are segments; "
             f"its shape is {offsets}"
         )
-    if indices is not None and len(indices) != 1:
+    elif indices is not None and len(indices) != 1:
         raise ValueError(f"indices must be 1-D; its shape is {indices}")
     rows = x if indices is None else indices + x[1:]
     if weights is not None and (
-        not 0 < len(weights) <= len(rows) or any(map(_differ, weights, rows))
+        not len(rows) - len(x) < len(weights) <= len(rows) or any(map(differ, weights, rows))
     ):
         raise ValueError(
             f"weights must have the leading axes of the gathered rows, whose shape is {rows}; "
             f"its shape is {weights}"
         )
-    return (offsets[0] - 1, *x[1:])
+    return (rows[0] if offsets is None else offsets[0] - 1, *x[1:])
 
 
 class Part(NamedTuple):
@@ -248,13 +295,13 @@ def region(
 @_cached
 def check_broadcast(updates: Shape, target: Shape) -> None:
     if len(updates) > len(target) or any(
-        have != 1 and _differ(have, need)
+        have != 1 and differ(have, need)
         for have, need in zip(updates[::-1], target[::-1], strict=False)
     ):
         raise ValueError(f"updates must broadcast to shape {target}; its shape is {updates}")
 
 
-def _differ(first: int, second: int) -> bool:
+def differ(first: int, second: int) -> bool:
     return type(first) is type(second) is int and first != second
 
 
@@ -273,7 +320,7 @@ def _none(count: int) -> tuple[None, ...]:
 
 
 def _check_batch(x: Shape, indices: Shape, batch_dims: int) -> None:
-    if any(map(_differ, x[:batch_dims], indices)):
+    if any(map(differ, x[:batch_dims], indices)):
         raise ValueError(
             f"the first batch_dims={batch_dims} extents of x and indices must be equal; "
             f"x has shape {x} and indices {indices}"

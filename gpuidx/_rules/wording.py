@@ -12,3 +12,7 @@ def show(value: object) -> str:
 
 def valid_indices(size: int) -> str:
     return f"valid indices are {-size} to {size - 1}" if size else "no index is valid"
+
+
+def bad_int(index: int, axis: int, size: int) -> str:
+    return f"an index is {show(index)}, but axis {axis} of x has size {size}: {valid_indices(size)}"

@@ -42,7 +42,12 @@ class HostCall(NamedTuple):
         return dict(found.values())
 
     def run(self, implementation: Any) -> Any:
-        return getattr(implementation, self.function)(*self.args, **self.kwargs)
+        function, _, method = self.function.partition(".")
+        if not method:
+            return getattr(implementation, function)(*self.args, **self.kwargs)
+        # For "at.add", the arguments are x, the updates, and then the parts of the key.
+        (x, *updates), key = self.args[: (end := 1 + (method != "get"))], self.args[end:]
+        return getattr(getattr(implementation, function)(x)[key], method)(*updates, **self.kwargs)
 
 
 def call(function: str, *args: Any, **kwargs: Any) -> HostCall:

@@ -49,7 +49,7 @@ def compare(implementation: Any, *, words: str = "", repeat: int = 2) -> dict[st
         raise ValueError(f"compare: no case is named {words!r}")
 
     def perform(call: HostCall) -> Any:
-        if not hasattr(implementation, call.function):
+        if not hasattr(implementation, call.function.partition(".")[0]):
             raise NotImplementedError(call.function)
         return call.run(implementation)
 

@@ -6,11 +6,14 @@ NumPy only holds the elements. Shapes, dtypes and options are taken to be valid.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuidx.conformance import _arithmetic
+from gpuidx.conformance._reference_keys import numbers_named
 
 Array = np.ndarray[Any, Any]
 Position = tuple[int, ...]
@@ -61,19 +64,32 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
 
 
 def take_along_axis(x: Array, indices: Any, /, *, axis: int = -1) -> Array:
-    indices = _integers(indices)
-    axis %= x.ndim
-    shape = tuple(
-        x.shape[d] if d != axis and indices.shape[d] == 1 else indices.shape[d]
-        for d in range(x.ndim)
-    )
+    return _read(x, by_broadcast(x.shape, indices, axis))
 
-    def place(position: Position, find: _Find) -> tuple[int | None, ...]:
-        own = [0 if n == 1 else p for p, n in zip(position, x.shape, strict=True)]
-        slot = tuple(0 if n == 1 else p for p, n in zip(position, indices.shape, strict=True))
-        return (*own[:axis], find(slot), *own[axis + 1 :])
 
-    return _read(x, Loop(shape, indices, lambda slot: x.shape[axis], place))
+def scatter_along_axis(
+    x: Array, indices: Any, updates: Any, /, *, axis: int = -1, **rest: Any
+) -> Array:
+    return _write(x, by_broadcast(x.shape, indices, axis), updates, **rest)
+
+
+class _At(NamedTuple):
+    x: Array
+
+    def __getitem__(self, key: Any) -> Any:
+        def get(mode: str = "raise", **rest: Any) -> Array:
+            return _read(self.x, by_key(self.x.shape, key, mode), **rest)
+
+        def write(reduction: str | None, updates: Any, mode: str = "raise", **rest: Any) -> Array:
+            return _write(self.x, by_key(self.x.shape, key, mode), updates, reduction, **rest)
+
+        reductions = {"set": None, "multiply": "mul"} | {
+            r: r for r in ("add", "min", "max", "mean")
+        }
+        return SimpleNamespace(get=get, **{m: partial(write, r) for m, r in reductions.items()})
+
+
+at = _At
 
 
 def group(indices: Any, size: int, /, *, mode: str = "raise") -> tuple[Array, Array]:
@@ -101,16 +117,12 @@ def segment_reduce(
     fill_value: Any = 0,
     out: Array | None = None,
 ) -> Array:
-    cuts = _integers(offsets).tolist()
-    listed = _integers(list(range(len(x))) if indices is None else indices)
-    for i, cut in enumerate(cuts):
-        if mode == "raise" and not (cuts[i - 1] if i else 0) <= cut <= len(listed):
-            raise ValueError(f"offsets[{i}] is {cut}")
-    rows: list[Any] = list(_resolve(listed, lambda _: len(x), mode).values())
-    cuts = [max(0, min(cut, len(listed))) for cut in cuts]
+    cuts, rows = _segments(x, offsets, indices, mode)
     shape, source, items = (len(cuts) - 1, *x.shape[1:]), _items(x), {}
     if weights is not None:
         weights = weights if isinstance(weights, np.ndarray) else np.array(weights, x.dtype)
+        if offsets is None:
+            weights = weights.reshape(len(rows), *weights.shape[2:])
         scales = _items(weights)
     for segment, *column in _positions(shape):
         kept = [p for p in range(cuts[segment], cuts[segment + 1]) if rows[p] is not None]
@@ -124,6 +136,35 @@ def segment_reduce(
             item = _arithmetic.weighted_sum(x.dtype.name, terms, weights.dtype.name, factors, exact)
         items[segment, *column] = item
     return _store(items, np.empty(shape, x.dtype) if out is None else out)
+
+
+def _segment_extreme(
+    reduction: str, x: Array, offsets: Any, /, *, indices: Any = None, mode: str = "raise"
+) -> Array:
+    cuts, rows = _segments(x, offsets, indices, mode)
+    result, source = np.full((len(cuts) - 1, *x.shape[1:]), -1, np.int64), _items(x)
+    fold = partial(_arithmetic.fold, x.dtype.name, reduction)
+    for segment, *column in _positions(result.shape):
+        if kept := [row for row in rows[cuts[segment] : cuts[segment + 1]] if row is not None]:
+            terms = [source.item((row, *column)) for row in kept]
+            result[segment, *column] = kept[[fold([term]) for term in terms].index(fold(terms))]
+    return result
+
+
+segment_argmax, segment_argmin = partial(_segment_extreme, "max"), partial(_segment_extreme, "min")
+
+
+def _segments(x: Array, offsets: Any, indices: Any, mode: str) -> tuple[list[int], list[Any]]:
+    """Give the clamped offsets, and the row that each position reads, or None."""
+    listed = _integers(list(range(len(x))) if indices is None else indices)
+    if offsets is None:
+        offsets = [segment * listed.shape[1] for segment in range(len(listed) + 1)]
+    cuts = _integers(offsets).tolist()
+    for i, cut in enumerate(cuts):
+        if mode == "raise" and not (cuts[i - 1] if i else 0) <= cut <= listed.size:
+            raise ValueError(f"offsets[{i}] is {cut}")
+    rows = list(_resolve(listed, lambda _: len(x), mode).values())
+    return [max(0, min(cut, listed.size)) for cut in cuts], rows
 
 
 # Gives the place that the index at a position of `indices` names, or None if it is ignored.
@@ -166,6 +207,25 @@ def by_elements(x: Position, indices: Any, axis: int = 0) -> Loop:
         lambda slot: x[axis],
         lambda p, find: (*p[:axis], find(p), *p[axis + 1 :]),
     )
+
+
+def by_broadcast(x: Position, indices: Any, axis: int = -1) -> Loop:
+    indices = _integers(indices)
+    axis %= len(x)
+    shape = tuple(x[d] if d != axis and n == 1 else n for d, n in enumerate(indices.shape))
+
+    def place(position: Position, find: _Find) -> tuple[int | None, ...]:
+        own = [0 if n == 1 else p for p, n in zip(position, x, strict=True)]
+        slot = tuple(0 if n == 1 else p for p, n in zip(position, indices.shape, strict=True))
+        return (*own[:axis], find(slot), *own[axis + 1 :])
+
+    return Loop(shape, indices, lambda slot: x[axis], place)
+
+
+def by_key(x: Position, key: tuple[Any, ...], mode: str) -> Loop:
+    numbers = numbers_named(x, key, partial(_entry, mode, "is"))
+    places = [*_positions(x), (None,)]
+    return Loop(numbers.shape, _integers([]), lambda slot: 0, lambda p, _: places[numbers[p]])
 
 
 def by_tuples(x: Position, indices: Any, batch_dims: int = 0) -> Loop:
@@ -234,14 +294,21 @@ def _write(
 def _resolve(
     indices: Array, size_for: Callable[[Position], int], mode: str
 ) -> dict[Position, int | None]:
-    places = {}
-    for slot in _positions(indices.shape):
-        index, size = int(indices.item(slot)), size_for(slot)
-        is_valid = {"raise": -size, "drop": -size, "pad": 0}[mode] <= index < size
-        if not is_valid and mode == "raise":
-            raise IndexError(f"indices{list(slot) or ''} is {index}")
-        places[slot] = index % size if is_valid else None
-    return places
+    return {
+        slot: _entry(mode, f"indices{list(slot) or ''} is", int(indices.item(slot)), size_for(slot))
+        for slot in _positions(indices.shape)
+    }
+
+
+def _entry(mode: str, naming: str, index: int, size: int) -> int | None:
+    if mode in ("clip", "wrap"):
+        if not size:
+            raise IndexError("no index is valid")
+        return index % size if mode == "wrap" else min(max(index, 0), size - 1)
+    is_valid = {"raise": -size, "drop": -size, "pad": 0}[mode] <= index < size
+    if not is_valid and mode == "raise":
+        raise IndexError(f"{naming} {index}")
+    return index % size if is_valid else None
 
 
 def _positions(shape: Position) -> Iterator[Position]:

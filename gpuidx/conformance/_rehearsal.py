@@ -62,7 +62,8 @@ class _NotingQueue(Queue):
         pass
 
     def download(self, address: int, shape: Shape, dtype: DType) -> HostArray:
-        return np.zeros(shape, dtype)
+        """A flag is clear, and each chunk of a mask holds one true item."""
+        return np.full(shape, bool(shape), dtype)
 
 
 class _Phantom(DeviceArray):
@@ -82,7 +83,7 @@ class _Phantoms(Library):
         return array
 
     def wrap(self, view: DeviceArray, like: Any) -> DeviceArray:
-        return view
+        return _Phantom(view.address, view.shape, view.strides, view.dtype, view.owner)
 
     def check_writable(self, array: Any, view: Any) -> None:
         pass

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpuidx._rules.shapes import Part
 from gpuidx._rules.types import WHOLE, Shape
-from gpuidx._rules.wording import valid_indices
+from gpuidx._rules.wording import bad_int
 from gpuidx.graph._sizes import Extent, Size, combine, show_slice
 
 
@@ -83,6 +83,4 @@ def as_span(cut: Span | range) -> Span:
 def _check(picks: range, size: int, axis: int) -> None:
     if not (-size <= picks[0] < size and -size <= picks[-1] < size):
         index = next(index for index in picks if not -size <= index < size)
-        raise IndexError(
-            f"an index is {index}, but axis {axis} of x has size {size}: {valid_indices(size)}"
-        )
+        raise IndexError(bad_int(index, axis, size))

@@ -13,13 +13,16 @@ from typing import Any, cast
 
 import numpy as np
 
+from gpuidx._ops.coordinates import Coordinates
+from gpuidx._ops.extremes import SegmentExtreme
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.indexed import Indexed
 from gpuidx._ops.scatters import Scatter
 from gpuidx._ops.segments import Group, SegmentReduce
 from gpuidx._ops.slices import ReplaceSlice, Slice
 from gpuidx._rules import shapes
-from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.keys import BY_KEY
+from gpuidx._rules.modes import MODES, ParsedMode
 from gpuidx._rules.types import DType, HostArray
 from gpuidx.graph._cuts import Cuts, Span
 from gpuidx.graph._nodes import Graph, Reshape, Value
@@ -34,12 +37,15 @@ _FUNCTIONS: dict[type, str] = {
     Reshape: "_reshape",
     Group: "_group",
     SegmentReduce: "_segment_reduce",
+    SegmentExtreme: "_segment_extreme",
+    Coordinates: "_coordinates",
 }
 _RULES = {
     shapes.ALONG_AXIS: "_along_axis",
     shapes.ELEMENTS: "_elements",
     shapes.BROADCAST_ELEMENTS: "_broadcast_elements",
     shapes.TUPLES: "_tuples",
+    BY_KEY: "_by_key",
 }
 
 
@@ -82,8 +88,8 @@ def _options(primitive: Any, fill: str) -> Iterator[str]:
         chains = (", ".join(map(_cut, chain)) for chain in cast(Cuts, primitive.window))
         yield f"[{', '.join(f'[{chain}]' for chain in chains)}]"
     for name, value in primitive.options.items():
-        if isinstance(value, ParsedMode):
-            yield f"mode={(value.counts_from_end, value.stray)!a}"
+        if isinstance(mode := MODES[value] if name == "int_mode" else value, ParsedMode):
+            yield f"{name}={(mode.counts_from_end, mode.stray)!a}"
         elif value is not None:
             yield f"{name}={fill if isinstance(value, np.ndarray) else _literal(value)}"
 
@@ -97,6 +103,8 @@ def _cut(cut: Span | range) -> str:
 def _literal(value: Any) -> str:
     if type(value) is int and abs(value) > 2**64:
         return hex(value)  # Python refuses to read a decimal of thousands of digits
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
     if not isinstance(value, Size):
         return ascii(value)
     return f"_{value.label}" if value.is_long else _expression(value)

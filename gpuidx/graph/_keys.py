@@ -42,7 +42,7 @@ def parse(key: Any, rank: int, extent: Reader, known: Reader) -> Key:
         else:
             raise TypeError(
                 "a traced subscript holds whole numbers, slices, `...` and None, not "
-                f"{type(part).__name__}; use gpuidx.gather or gpuidx.scatter for arrays of indices"
+                f"{type(part).__name__}; use gpuidx.at(x)[key] for arrays of indices"
             )
     return Key(Cuts(cuts), tuple(axes), bool(axes or ellipses))
 

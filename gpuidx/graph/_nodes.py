@@ -8,8 +8,7 @@ from typing import Any
 from gpuidx._ops.primitive import Primitive, Viewing
 from gpuidx._rules.shapes import Part, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape
-from gpuidx.graph._cuts import Cuts
-from gpuidx.graph._sizes import Extent, Size, in_order
+from gpuidx.graph._sizes import Extent, Size, in_order, sizes_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +38,14 @@ class Node:
         return self.primitive.mode.raises
 
     @property
-    def named_options(self) -> dict[str, Cuts | Size]:
-        """The primitive's fields that may depend on named sizes."""
+    def named_options(self) -> dict[str, Any]:
+        """The primitive's fields that depend on named sizes."""
         given = {each.name: getattr(self.primitive, each.name) for each in fields(self.primitive)}
-        return {name: value for name, value in given.items() if isinstance(value, Cuts | Size)}
+        return {name: value for name, value in given.items() if sizes_within(value)}
 
     @property
     def option_extents(self) -> list[Extent]:
-        options = self.named_options.values()
-        return [e for each in options for e in (each.bounds if isinstance(each, Cuts) else [each])]
+        return sizes_within(tuple(self.named_options.values()))
 
 
 def node_of(primitive: Primitive, *operands: Value | None, origin: str = "") -> Node:

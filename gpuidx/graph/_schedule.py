@@ -10,7 +10,7 @@ from gpuidx._ops.primitive import AnyBackend, Plan, Viewing, Write
 from gpuidx._rules.types import Shape
 from gpuidx.graph._cuts import Cuts
 from gpuidx.graph._nodes import Graph, Node, Value
-from gpuidx.graph._sizes import Extent, Size, evaluate, names_in
+from gpuidx.graph._sizes import Extent, Size, evaluate, names_in, with_known
 
 
 class _Step(NamedTuple):
@@ -154,7 +154,7 @@ def _bind(
 
 def _with_sizes(node: Node, sizes: Mapping[Extent, int]) -> Any:
     known = {
-        name: value.with_sizes(sizes) if isinstance(value, Cuts) else sizes[value]
+        name: value.with_sizes(sizes) if isinstance(value, Cuts) else with_known(value, sizes)
         for name, value in node.named_options.items()
     }
     return replace(node.primitive, **known)

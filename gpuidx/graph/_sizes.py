@@ -63,6 +63,10 @@ class Size:
     def broadcast(self, other: Extent) -> Extent:
         return combine("broadcast", self, other)
 
+    @staticmethod
+    def sliced(size: Extent, start: Extent, stop: Extent, step: int | None) -> Extent:
+        return combine("sliced", size, start, stop, step or 1)
+
     def __repr__(self) -> str:
         if self.is_long:
             return self.label
@@ -129,6 +133,19 @@ def evaluate(ordered: Iterable[Size], names: Mapping[str, int]) -> dict[Extent, 
         else:
             known[size] = _FUNCTIONS[size.operation](*(known.get(o, o) for o in size.operands))
     return known
+
+
+def sizes_within(option: Any) -> list[Size]:
+    """Those in an option of a primitive, which may be nested tuples."""
+    if isinstance(option, tuple):
+        return [size for each in option for size in sizes_within(each)]
+    return [option] if isinstance(option, Size) else []
+
+
+def with_known(option: Any, sizes: Mapping[Extent, int]) -> Any:
+    if isinstance(option, tuple):
+        return tuple(with_known(each, sizes) for each in option)
+    return sizes[option] if isinstance(option, Size) else option
 
 
 def names_in(extents: Iterable[Extent]) -> list[str]:

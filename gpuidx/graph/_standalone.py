@@ -82,8 +82,13 @@ def _resolve(indices: Array, size: int, mode: Mode) -> tuple[Array, Array]:
     """Give the places, and which are valid."""
     counts_from_end, stray = mode
     valid = np.asarray((indices >= (-size if counts_from_end else 0)) & (indices < size), bool)
-    if {"raise": True, "ignore": False}[stray] and not valid.all():
+    refuses = {"raise": True, "ignore": False, "clip": not size, "wrap": not size}[stray]
+    if refuses and not valid.all():
         raise IndexError(f"an index is {indices[~valid][0]}, but its axis has size {size}")
+    if stray in ("clip", "wrap") and size:
+        wide = indices if indices.dtype.hasobject else indices.astype(f"{indices.dtype.kind}8")
+        places = wide % size if stray == "wrap" else np.clip(wide, 0, size - 1)
+        return np.asarray(places, np.int64), np.ones(indices.shape, bool)
     return np.where(valid, indices, 0).astype(np.int64) % max(size, 1), valid
 
 
@@ -126,6 +131,54 @@ def _tuples(x: Array, indices: Array, batch_dims: int) -> Any:
     return shape, [*grid[:batch_dims], *[0] * count, *grid[len(slots) :]], parts
 
 
+def _by_key(
+    x: Array, indices: Array, pattern: Any, form: str, position: int, least: Any, int_mode: Mode
+) -> Any:
+    """What a mask leaves out, and everything beside an int that is ignored, has coordinate -1."""
+    listed = {"array": indices[..., None], "tuples": indices}.get(form, np.zeros(0, int))
+    slots = np.broadcast_shapes(listed.shape[:-1], least)
+    extents, walks, coordinates, selected = [], {}, list[Array](), []
+    for part in pattern:
+        axis = len(coordinates)
+        if part is None:
+            extents.append(1)
+            continue
+        coordinates.append(np.zeros((), np.int64))
+        if part == "index":
+            selected.append(axis)
+        elif isinstance(part, int):
+            entry, valid = _resolve(np.array(part, object), x.shape[axis], int_mode)
+            coordinates[axis] = np.where(valid, entry, -1)
+        else:
+            picks = np.arange(x.shape[axis])[slice(None) if part == "mask" else slice(*part)]
+            walks[axis] = picks, len(extents), part == "mask"
+            extents.append(len(picks))
+    shape = (*extents[:position], *slots, *extents[position:])
+    later = len(extents) - position
+    for axis, (picks, own, _) in walks.items():
+        after = len(extents) - own - 1 + len(slots) * (own < position)
+        coordinates[axis] = picks.reshape(picks.shape + (1,) * after)
+    if form == "mask":
+        under = [own for _, own, is_masked in walks.values() if is_masked]
+        if indices.shape != tuple(extents[own] for own in under):
+            raise ValueError(f"a mask of shape {indices.shape} does not fit x of shape {x.shape}")
+        spread = indices.reshape([n if own in under else 1 for own, n in enumerate(extents)])
+        coordinates.append(np.where(spread, 0, -1))
+    looked_up = {axis: listed[(..., c, *[None] * later)] for c, axis in enumerate(selected)}
+    return shape, coordinates, looked_up
+
+
+def _coordinates(x: Array, *arrays: Array, selected: Any, mode: Mode, dtype: str) -> Array:
+    columns: list[Array] = []
+    for axes, array in zip(selected, arrays, strict=True):
+        if isinstance(axes, int):
+            places, valid = _resolve(array, x.shape[axes], mode)
+            columns.append(np.where(valid, places, -1))
+        else:
+            columns.extend(np.moveaxis(array, -1, 0))
+    return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(dtype)
+
+
 def _locate(x: Array, indices: Array, rule: Any, mode: Mode, options: Any) -> tuple[Array, Array]:
     """Give which elements of the loop are kept, and for those, in order, their places in x."""
     shape, coordinates, looked_up = rule(x, indices, **options)
@@ -133,13 +186,14 @@ def _locate(x: Array, indices: Array, rule: Any, mode: Mode, options: Any) -> tu
     for axis, component in looked_up.items():
         coordinates[axis], valid = _resolve(component, x.shape[axis], mode)
         kept &= valid
-    for coordinate, extent in zip(coordinates, x.shape, strict=True):
+    for coordinate, extent in zip(coordinates, (*x.shape, 1), strict=False):
+        kept &= np.asarray(coordinate) >= 0
         places = places * extent + coordinate
     return kept, np.broadcast_to(places, shape)[kept]
 
 
 def _read(
-    x: Array, indices: Array, rule: Any, mode: Mode, fill_value: Any = None, **options: int
+    x: Array, indices: Array, rule: Any, mode: Mode, fill_value: Any = None, **options: Any
 ) -> Array:
     kept, places = _locate(x, indices, rule, mode, options)
     result = np.zeros(kept.shape, x.dtype)
@@ -157,7 +211,8 @@ def _write(
     mode: Mode,
     reduction: str | None = None,
     include_self: bool = True,
-    **options: int,
+    exact: bool = False,
+    **options: Any,
 ) -> Array:
     kept, places = _locate(x, indices, rule, mode, options)
     values, result = np.broadcast_to(updates, kept.shape)[kept], x.copy().reshape(-1)
@@ -169,7 +224,7 @@ def _write(
         own = np.unique(places)
         places, values = np.concatenate([own, places]), np.concatenate([result[own], values])
     reached, slots = np.unique(places, return_inverse=True)
-    result[reached] = _fold(_widened(values), slots, len(reached), reduction, x.dtype)
+    result[reached] = _fold(_widened(values), slots, len(reached), reduction, x.dtype, exact)
     return result.reshape(x.shape)
 
 
@@ -182,38 +237,61 @@ def _group(indices: Array, size: int, mode: Mode) -> tuple[Array, Array]:
     return order, np.searchsorted(keys[order], np.arange(size + 1))
 
 
-def _segment_reduce(
-    x: Array,
-    offsets: Array,
-    indices: Any,
-    weights: Any,
-    mode: Mode,
-    reduction: str,
-    fill_value: Any = None,
-) -> Array:
-    listed, cuts = np.arange(len(x)) if indices is None else indices, offsets.tolist()
-    bounded = [0, *cuts, len(listed)]
+def _segments(x: Array, offsets: Any, indices: Any, mode: Mode) -> tuple[int, Array, Array, Array]:
+    """Give the count of segments; and the segment, position and row of each term, in order."""
+    listed = np.arange(len(x)) if indices is None else indices.reshape(-1)
+    if offsets is None:
+        offsets = np.arange(len(indices) + 1) * indices.shape[1]
+    bounded = [0, *(cuts := offsets.tolist()), len(listed)]
     if not cuts or (mode[1] == "raise" and bounded != sorted(bounded)):
         raise ValueError(f"offsets must have an entry, and rise from 0 to at most {len(listed)}")
-    if weights is not None and weights.shape != (len(listed), *x.shape[1:])[: weights.ndim]:
-        raise ValueError(f"weights of shape {weights.shape} do not fit the rows")
     rows, valid = _resolve(listed, len(x), mode)
     cuts = np.array([max(0, min(cut, len(listed))) for cut in cuts])
     lengths = np.maximum(np.diff(cuts), 0)
     segments = np.arange(len(lengths)).repeat(lengths)
     positions = np.arange(len(segments)) + (cuts[:-1] - lengths.cumsum() + lengths)[segments]
-    segments, positions = segments[valid[positions]], positions[valid[positions]]
-    terms = _widened(x[rows[positions]])
+    kept = valid[positions]
+    return len(lengths), segments[kept], positions[kept], rows[positions[kept]]
+
+
+def _segment_extreme(x: Array, offsets: Any, indices: Any, mode: Mode, reduction: str) -> Array:
+    count, segments, _, rows = _segments(x, offsets, indices, mode)
+    best = _widened(_segment_reduce(x, offsets, indices, None, mode, reduction))[segments]
+    terms = _widened(x[rows])
+    wins = ((terms == best) & (np.signbit(terms) == np.signbit(best))) | (terms != terms)
+    firsts = np.full((count, *x.shape[1:]), len(rows))
+    at, *columns = np.nonzero(wins)
+    np.minimum.at(firsts, (segments[at], *columns), at)
+    return np.append(rows, -1)[firsts]
+
+
+def _segment_reduce(
+    x: Array,
+    offsets: Any,
+    indices: Any,
+    weights: Any,
+    mode: Mode,
+    reduction: str,
+    exact: bool = False,
+    fill_value: Any = None,
+) -> Array:
+    listed = x.shape[:1] if indices is None else indices.shape
+    if weights is not None:
+        if weights.shape != (*listed, *x.shape[1:])[: weights.ndim]:
+            raise ValueError(f"weights of shape {weights.shape} do not fit the rows")
+        weights = weights.reshape(int(np.prod(listed)), *weights.shape[len(listed) :])
+    count, segments, positions, rows = _segments(x, offsets, indices, mode)
+    terms = _widened(x[rows])
     if weights is not None:
         with np.errstate(all="ignore"):
             terms = terms * _widened(weights[positions])[(..., *[None] * (x.ndim - weights.ndim))]
-    result = np.zeros((len(lengths), *x.shape[1:]), x.dtype)
+    result = np.zeros((count, *x.shape[1:]), x.dtype)
     if fill_value is not None:
         result[...] = fill_value
     reached, slots = np.unique(segments, return_inverse=True)
     width = int(np.prod(x.shape[1:]))
     slots = (slots[:, None] * width + np.arange(width)).reshape(-1)
-    folded = _fold(terms.reshape(-1), slots, len(reached) * width, reduction, x.dtype)
+    folded = _fold(terms.reshape(-1), slots, len(reached) * width, reduction, x.dtype, exact)
     result[reached] = folded.reshape(len(reached), *x.shape[1:])
     return result
 
@@ -223,12 +301,19 @@ def _widened(values: Array) -> Array:
         return values.astype(np.float32) if "float16" in values.dtype.name else _native(values)
 
 
-def _fold(values: Array, slots: Array, count: int, reduction: str, dtype: Any) -> Array:
+def _fold(
+    values: Array, slots: Array, count: int, reduction: str, dtype: Any, exact: bool = False
+) -> Array:
     """Fold flat values from left to right into `count` slots, each of which has some."""
     kind = values.dtype.kind
     if kind == "c":
-        parts = [_fold(v, slots, count, reduction, v.dtype) for v in (values.real, values.imag)]
+        parts = [_fold(v, slots, count, "add", v.dtype, exact) for v in (values.real, values.imag)]
         return np.stack(parts, axis=-1).view(values.dtype)[:, 0]
+    if exact and count and (kind == "f" or reduction == "mean"):
+        groups = np.split(values[np.argsort(slots)], np.bincount(slots).cumsum()[:-1])
+        totals = [_exact_sum(g, len(g) if reduction == "mean" else 1, dtype) for g in groups]
+        with np.errstate(all="ignore"):
+            return np.array(totals, np.float64 if kind == "f" else values.dtype).astype(dtype)
     if kind == "b":
         values, reduction = values.astype(np.uint8), "max" if reduction in ("add", "max") else "min"
     if reduction == "mean" and kind in "iu":
@@ -248,3 +333,23 @@ def _fold(values: Array, slots: Array, count: int, reduction: str, dtype: Any) -
         if kind == "f":
             states[np.isnan(states)] = np.nan
         return states.astype(dtype)
+
+
+def _exact_sum(values: Array, divisor: int, dtype: Any) -> Any:
+    """Give the true sum over the divisor, rounded once to the dtype's precision."""
+    from fractions import Fraction
+
+    if values.dtype.kind != "f":
+        return sum(values.tolist()) // divisor
+    if odd := values[~np.isfinite(values)].tolist():
+        return np.nan if np.isnan(sum(odd)) else odd[0]
+    if not (total := Fraction(sum(map(Fraction, values.tolist())), divisor)):
+        return -0.0 if np.signbit(values).all() else 0.0
+    bits, least = {"float16": (11, -24), "bfloat16": (8, -133), "float32": (24, -149)}.get(
+        dtype.name, (53, -1074)
+    )
+    exponent = total.numerator.bit_length() - total.denominator.bit_length()
+    exponent += abs(total) >= Fraction(2) ** exponent
+    unit = Fraction(2) ** max(exponent - bits, least)
+    rounded = round(abs(total) / unit) * unit
+    return (np.inf if rounded >= 2**1024 else float(rounded)) * (1 if total > 0 else -1)

@@ -4,8 +4,13 @@
 #include <cstdint>
 #include <cstring>
 
-#define DEVICE __attribute__((always_inline)) inline
-#define INLINED __attribute__((always_inline))  // for a lambda
+// Unoptimised builds are for checks, and would take minutes to compile with everything inlined.
+#ifdef __OPTIMIZE__
+#define INLINED __attribute__((always_inline))
+#else
+#define INLINED
+#endif
+#define DEVICE INLINED inline
 #define RARELY(condition) __builtin_expect(bool(condition), 0)
 
 #include "../words.h"

@@ -12,6 +12,10 @@ template <class T> void widen_from(const char* first, i64 step, i64 count, u64* 
   step == sizeof(T) ? loop(Fixed<sizeof(T)>()) : loop(step);
 }
 
+void widen_bools(const char* first, i64 step, i64 count, u64* __restrict room) {
+  for (i64 i = 0; i < count; ++i) room[i] = !first[i * step];
+}
+
 struct CheckArgs {
   Keys keys;
   i64 count;
@@ -38,10 +42,29 @@ struct Check {
 }  // namespace
 
 void Integers::widen(const char* first, i64 step, i64 count, u64* room) const {
-  const auto from = item_size == 4   ? (is_signed ? widen_from<i32> : widen_from<u32>)
+  const auto from = are_bools        ? widen_bools
+                    : item_size == 4 ? (is_signed ? widen_from<i32> : widen_from<u32>)
                     : item_size == 2 ? (is_signed ? widen_from<i16> : widen_from<u16>)
                                      : (is_signed ? widen_from<i8> : widen_from<u8>);
   from(first, step, count, room);
+}
+
+// Without a branch for each byte, which a random mask would mispredict half the time.
+i64 list_true(const char* mask, Axis line, i64& done, u64* __restrict found) {
+  constexpr i64 kStretch = 16;
+  i64 count = 0, at = done;
+  const auto take = [&](i64 position, char item) INLINED {
+    found[count] = position;
+    count += item != 0;
+  };
+  for (; line.index == 1 && at + kStretch <= line.extent; at += kStretch) {
+    if (!(load<u64>(mask + at) | load<u64>(mask + at + 8))) continue;
+    if (count + kStretch > kBatch) break;
+    for (i64 i = 0; i < kStretch; ++i) take(at + i, mask[at + i]);
+  }
+  for (; at < line.extent && count < kBatch; ++at) take(at, mask[at * line.index]);
+  done = at;
+  return count;
 }
 
 void check_indices(Nest indices, Integers integers, Bounds bounds, const Tuning& tuning) {

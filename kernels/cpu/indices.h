@@ -21,6 +21,7 @@ struct Keys {
 struct Integers {
   i64 item_size;
   bool is_signed;
+  bool are_bools = false;  // true reads as 0, and false as 1
 
   // Those that are narrower are extended into `room`, which holds a batch.
   Keys read(const char* first, i64 step, i64 count, u64* room) const {
@@ -36,20 +37,44 @@ struct Integers {
 // Set when a call must raise. The loops go on, and ignore the index.
 using Fault = std::atomic<bool>;
 
+// What becomes of an index that names no entry.
+enum class Stray : u8 { kIgnored, kClipped, kWrapped };
+
 // The entries of one axis.
 struct Bounds {
   u64 size;
-  bool counts_from_end;
-  Fault* fault;  // null where an index that names no entry is simply ignored
+  bool counts_from_end = false;
+  bool is_signed = false;
+  Stray stray = Stray::kIgnored;  // the others need an entry
+  Fault* fault = nullptr;         // if there is one, an ignored index sets it
 
   // Turns an index into an entry, and says whether it names one.
   DEVICE bool admit(u64& index) const {
     if (!RARELY(index >= size)) return true;
-    if (counts_from_end && i64(index) < 0 && (index += size) < size) return true;
-    if (fault) fault->store(true, std::memory_order_relaxed);
-    return false;
+    const bool is_negative = is_signed && i64(index) < 0;
+    if (is_negative && counts_from_end && index + size < size) {
+      index += size;
+    } else if (stray == Stray::kClipped) {
+      index = is_negative ? 0 : size - 1;
+    } else if (stray == Stray::kWrapped) {
+      index = is_negative ? size - 1 - ~index % size : index % size;
+    } else {
+      if (fault) fault->store(true, std::memory_order_relaxed);
+      return false;
+    }
+    return true;
   }
 };
+
+// Lists the positions of true bytes from `done` on, until `found`, a batch long, is nearly full.
+i64 list_true(const char* mask, Axis line, i64& done, u64* found);
+
+// Calls `use` with the length of each list of true positions along a line of a mask.
+template <class Use> void each_true(const char* mask, Axis line, u64* found, const Use& use) {
+  for (i64 done = 0; done < line.extent;) {
+    if (const i64 count = list_true(mask, line, done, found)) use(count);
+  }
+}
 
 // Judges every index of a nest, for the fault that it may set.
 void check_indices(Nest indices, Integers integers, Bounds bounds, const Tuning& tuning);

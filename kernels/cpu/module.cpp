@@ -5,6 +5,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include "coordinates.h"
 #include "exact_folds.h"
 #include "gather.h"
 #include "group.h"
@@ -32,13 +33,16 @@ struct Indexing {
 // As in _rules/modes.py.
 struct Mode {
   bool counts_from_end, raises;
+  Stray stray;
 };
 
 Mode parse_mode(bool counts_from_end, std::string_view stray) {
+  if (stray == "clip") return {counts_from_end, false, Stray::kClipped};
+  if (stray == "wrap") return {counts_from_end, false, Stray::kWrapped};
   if (stray != "raise" && stray != "ignore") {
     throw py::value_error("the loops cannot " + std::string(stray) + " an index");
   }
-  return {counts_from_end, stray == "raise"};
+  return {counts_from_end, stray == "raise", Stray::kIgnored};
 }
 
 const FoldLoops& find_fold(std::string_view name) {
@@ -56,10 +60,14 @@ i64 stride_of(const Array& array, std::optional<int> axis) {
   return has_axis && array.shape()[*axis] != 1 ? array.strides()[*axis] : 0;
 }
 
-Integers integers_of(const Array& array) { return {array.itemsize(), array.dtype().kind() == 'i'}; }
+Integers integers_of(const Array& array) {
+  const char kind = array.dtype().kind();
+  return {array.itemsize(), kind == 'i', kind == 'b'};
+}
 
 Bounds bounds_of(i64 size, Integers integers, Mode mode, Fault& fault) {
-  return {u64(size), mode.counts_from_end && integers.is_signed, mode.raises ? &fault : nullptr};
+  return {u64(size), mode.counts_from_end && integers.is_signed, integers.is_signed, mode.stray,
+          mode.raises ? &fault : nullptr};
 }
 
 Fill fill_of(const MaybeArray& fill, const Array& out) {
@@ -161,6 +169,28 @@ bool scatter_array(const Tuning& tuning, const Indexing& indexing, const Array& 
                      fault, tuning);
 }
 
+bool resolve_array(const Tuning& tuning, const Array& indices, i64 size, const Array& out,
+                   Mode mode) {
+  Fault fault = false;
+  Nest nest = {{data_of(out), data_of(indices), nullptr}, {}};
+  for (int a = 0, missing = int(out.ndim() - indices.ndim()); a < out.ndim(); ++a) {
+    nest.axes.push({out.shape()[a], stride_of(out, a), stride_of(indices, a - missing), 0});
+  }
+  const Integers integers = integers_of(indices);
+  const Bounds bounds = bounds_of(size, integers, mode, fault);
+  const i64 item_size = out.itemsize();
+  unlocked(8 * out.size(), tuning,
+           [&] { resolve_indices(nest, integers, bounds, item_size, tuning); });
+  return !fault;
+}
+
+void list_mask(const Tuning& tuning, const Array& mask, const Array& out) {
+  const Nest nest = index_nest(mask, int(mask.ndim()));
+  char* const rows = data_of(out);
+  const i64 count = out.shape()[0], item_size = out.itemsize();
+  unlocked(mask.size(), tuning, [&] { list_coordinates(nest, rows, count, item_size); });
+}
+
 bool group_array(const Tuning& tuning, const Array& indices, const Array& order,
                  const Array& offsets, Mode mode) {
   Fault fault = false;
@@ -178,12 +208,9 @@ IntegerList list_of(const Array& array) {
   return {integers_of(array), data_of(array), stride_of(array, 0), array.size()};
 }
 
-bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& offsets,
-                          const MaybeArray& indices, const MaybeArray& weights,
-                          const MaybeArray& fill, const Array& out, const FoldLoops& fold,
-                          Mode mode, bool is_fresh) {
-  const DefaultFloatMode float_mode;
-  Fault fault = false;
+Segments segments_of(const Array& x, const Array& offsets, const MaybeArray& indices,
+                     const MaybeArray& weights, const MaybeArray& fill, const Array& out,
+                     const FoldLoops& fold, Mode mode, Fault& fault) {
   Segments all = {};
   all.offsets = list_of(offsets);
   all.indices = indices ? list_of(*indices) : IntegerList{{0, false}, nullptr, 0, x.shape()[0]};
@@ -201,6 +228,28 @@ bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& off
   }
   all.fold = &fold;
   all.fill = fill_of(fill, out);
+  return all;
+}
+
+bool segment_extreme_array(const Tuning& tuning, const Array& x, const Array& offsets,
+                           const MaybeArray& indices, const Array& out, const FoldLoops& fold,
+                           const std::array<u64, 5>& numbers, Mode mode) {
+  Fault fault = false;
+  const Ranking ranking = bit_cast<Ranking>(numbers);
+  Segments all = segments_of(x, offsets, indices, {}, {}, out, fold, mode, fault);
+  all.is_fresh = true;
+  all.ranking = &ranking;
+  unlocked(all.bytes(), tuning, [&] { segment_reduce(all, tuning); });
+  return !fault;
+}
+
+bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& offsets,
+                          const MaybeArray& indices, const MaybeArray& weights,
+                          const MaybeArray& fill, const Array& out, const FoldLoops& fold,
+                          Mode mode, bool is_fresh) {
+  const DefaultFloatMode float_mode;
+  Fault fault = false;
+  Segments all = segments_of(x, offsets, indices, weights, fill, out, fold, mode, fault);
   all.is_fresh = is_fresh;
   unlocked(all.bytes(), tuning, [&] { segment_reduce(all, tuning); });
   return !fault;
@@ -230,6 +279,9 @@ PYBIND11_MODULE(_gpuidx_loops, module) {
   module.def("copy", copy_array);
   module.def("gather", gather_array);
   module.def("scatter", scatter_array);
+  module.def("resolve", resolve_array);
+  module.def("list_coordinates", list_mask);
   module.def("group", group_array);
+  module.def("segment_extreme", segment_extreme_array);
   module.def("segment_reduce", segment_reduce_array);
 }

@@ -9,8 +9,8 @@
 
 #include "arithmetic.h"
 
-// As many as an array has axes, and one for the parts of an item.
-constexpr int kMostAxes = 17;
+// An array's 16, and room for those that a mask, the parts of an item and a copy may add.
+constexpr int kMostAxes = 20;
 
 template <class T> class ShortList {
  public:

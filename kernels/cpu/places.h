@@ -90,5 +90,5 @@ inline i64 in_whole_lines(i64 bytes) { return ceil_div(bytes, kCacheLine) * kCac
 inline i64 bytes_walked(Nest nest, i64 item_size) {
   const i64 items = nest.size();
   pop_row(nest);
-  return 2 * items * item_size + 16 * nest.size();
+  return items ? 2 * items * item_size + 16 * nest.size() : 0;
 }

@@ -1,6 +1,7 @@
 // Folding rows by segment. Threads share the segments, and the columns too where those are few.
 #include "segments.h"
 
+#include "extremes.h"
 #include "pool.h"
 
 namespace {
@@ -146,11 +147,17 @@ void fold_items(const Segments& all, Span segments, Cursor at) {
 }
 
 void fold_part(const Segments& all, Span segments, Nest columns, const Tuning& tuning) {
+  if (all.ranking) {
+    return each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
+      find_extremes(all, offsets, first, count, columns, tuning);
+    });
+  }
   columns.axes.push({all.fill.item_size / all.fold->item_size, all.fold->item_size, 0,
                      all.fold->item_size});  // a complex number's two parts
   columns.merge();
   const Axis row = pop_row(columns);
-  const auto [index_size, is_signed] = all.indices.integers;
+  const i64 index_size = all.indices.integers.item_size;
+  const bool is_signed = all.indices.integers.is_signed;
   const bool is_thin = row.extent == 1 && (index_size % 8 == 0 || (index_size == 4 && is_signed));
   columns.each([&](Cursor at) {
     if (is_thin) return fold_items(all, segments, at);

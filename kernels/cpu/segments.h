@@ -1,6 +1,8 @@
 #pragma once
 #include "fold_table.h"
 
+#include "../ranking.h"
+
 // A 1-D array of integers.
 struct IntegerList {
   Integers integers;
@@ -22,6 +24,7 @@ struct Segments {
   const FoldLoops* fold;
   Fill fill;
   bool is_fresh;
+  const Ranking* ranking;  // if there is one, out gets the rows that win the fold
 
   i64 segment_count() const { return offsets.count - 1; }
   i64 bytes() const {

@@ -1,5 +1,7 @@
 #include "walk.h"
 
+#include <numeric>
+
 namespace {
 
 // Appends slots from along an axis to a batch.
@@ -37,6 +39,51 @@ i64 keep_owned(Slot* slots, i64 count, Owner owner) {
   return kept;
 }
 
+// Items with several components take the loop for one: a batch of them is first turned into
+// distances from the lowest place, in units that divide every stride.
+void walk_tuples(Nest nest, const Selector& selector, const Loops& loops, Fill fill) {
+  constexpr u64 kIgnored = 1ull << 63;
+  i64 unit = 0, lowest = 0;
+  for (const auto& [bounds, stride] : selector.components) {
+    unit = std::gcd(unit, stride);
+    if (stride < 0 && bounds.size) lowest += stride * i64(bounds.size - 1);
+  }
+  unit = larger<i64>(unit, 1);
+  const Axis line = nest.pop();
+  u64 room[kBatch], distances[kBatch];
+  nest.each([&](Cursor start) {
+    for (i64 done = 0; done < line.extent; done += kBatch) {
+      const Cursor at = start.moved(line, done);
+      const i64 count = smaller(kBatch, line.extent - done);
+      std::fill_n(distances, count, -lowest / unit);
+      for (int c = 0; c < selector.components.size(); ++c) {
+        const Bounds bounds = selector.components[c].bounds;
+        const u64 step = selector.components[c].stride / unit;
+        const Keys keys = selector.integers.read(at.index + c * selector.component_step,
+                                                 line.index, count, room);
+        for (i64 i = 0; i < count; ++i) {
+          u64 index = keys[i];
+          distances[i] = bounds.admit(index) ? distances[i] + index * step : distances[i] | kIgnored;
+        }
+      }
+      loops.items({{at.place + lowest, reinterpret_cast<char*>(distances), at.value},
+                   {count, line.place, 8, line.value}, {{kIgnored}, unit}, fill, at.place, 0});
+    }
+  });
+}
+
+// One value, written where a mask is true. The true positions along a line serve as indices.
+void walk_mask(Nest nest, const Loops& loops) {
+  const Axis line = nest.pop();
+  u64 found[kBatch];
+  nest.each([&](Cursor at) {
+    each_true(at.index, line, found, [&](i64 count) {
+      loops.items({{at.place, reinterpret_cast<char*>(found), at.value}, {count, 0, 8, 0},
+                   {{u64(line.extent)}, line.place}, {}, at.place, 0});
+    });
+  });
+}
+
 }  // namespace
 
 void list_slots(Nest slots, const Selector& selector, const Owner* owner, BatchFunction function,
@@ -63,10 +110,14 @@ void list_slots(Nest slots, const Selector& selector, const Owner* owner, BatchF
 
 void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* owner, Fill fill) {
   const Axis row = pop_row(nest);
-  if (row.extent > 1 || selector.components.size() != 1 || (owner && owner->count > 1)) {
+  if (row.extent > 1 || !selector.components.size() || (owner && owner->count > 1)) {
     return each_batch(nest, selector, owner, [&](const Slot* slots, i64 count) {
       loops.rows({slots, count, row, fill});
     });
+  }
+  if (selector.components.size() > 1) return walk_tuples(nest, selector, loops, fill);
+  if (selector.integers.are_bools && owner && !nest.innermost().value) {
+    return walk_mask(nest, loops);
   }
   const Axis line = nest.pop();
   const i64 most = selector.integers.item_size == 8 ? line.extent : kBatch;

@@ -1,11 +1,16 @@
 // Reading indices of any integer dtype, and turning them into places.
 #pragma once
-#include "common.cuh"
+#include "nest.cuh"
 
 constexpr int kMaxComponents = 16;
 
 // Tells the host that a check failed.
 DEVICE void raise_flag(u32* flag) { store_agreed(reinterpret_cast<char*>(flag), u32(1)); }
+
+DEVICE void store_integer(char* address, i64 item_size, i64 value) {
+  if (item_size == 2) return store(address, i16(value));
+  item_size == 4 ? store(address, i32(value)) : store(address, value);
+}
 
 // The dtype is an argument, not a template parameter: the branch on it is the same in every
 // thread, and eight times the kernels would be eight times the compiling.
@@ -51,13 +56,38 @@ struct Indices {
   struct Component {
     u64 size;    // of the axis that it indexes
     i64 stride;  // what one step along that axis adds to the place
+    u64 fraction, shift;  // of the size as a Divisor, where indices are wrapped
   };
+  // A mask selects on an axis of one entry.
+  enum Reading { kAsGiven, kClipped, kWrapped, kMask };
   Integers integers;
   u32* flag;  // raised on an index out of range; may be null
-  i64 wraps;  // whether negative indices count from the end
+  i64 counts_from_end;
+  i64 reading;
   i64 component_count;
   i64 component_step;  // bytes from one component of an index to the next
   Component components[kMaxComponents];
+
+  DEVICE u64 reread(u64 index, const Component& component) const {
+    if (reading == kMask) return !index;
+    const bool is_negative = integers.is_negative(index);
+    const u64 last = component.size - 1;
+    if (reading == kClipped) return is_negative ? 0 : smaller(index, last);
+    // A Divisor needs the top bit clear, so the lowest is set aside.
+    const Divisor size = {component.size, component.fraction, component.shift};
+    const u64 distance = is_negative ? ~index : index;
+    u64 rest = 2 * size.remainder(distance >> 1) + (distance & 1);
+    if (rest > last) rest -= component.size;
+    return is_negative ? last - rest : rest;
+  }
+
+  // The entry that one index names, which must be valid and have one component.
+  DEVICE i64 entry_at(i64 offset) const {
+    u64 values[1];
+    integers.read<i64, 1>({offset}, {true}, 0, values);
+    if (reading != kAsGiven) return reread(values[0], components[0]);
+    return values[0] + (integers.is_negative(values[0]) ? components[0].size : 0);
+  }
 
   // Adds to each live place what its index contributes. Clears `live` where it is out of range.
   template <class Offset, int N>
@@ -66,9 +96,13 @@ struct Indices {
 #pragma unroll 1
     for (int c = 0; c < int(component_count); ++c) {
       const Component& component = components[c];
-      const u64 wrap = wraps ? component.size : 0;
+      const u64 wrap = counts_from_end ? component.size : 0;
       u64 values[N];
       integers.read(offsets, live, c * component_step, values);
+      if (reading != kAsGiven) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = reread(values[i], component);
+      }
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const u64 index = values[i] + (i64(values[i]) < 0 ? wrap : 0);

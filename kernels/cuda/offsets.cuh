@@ -3,7 +3,7 @@
 #include "indices.cuh"
 
 struct Offsets {
-  Integers integers;
+  Integers integers;  // without data, the offsets are the multiples of `stride`
   i64 stride;
   u64 segment_count;
   u64 position_count;
@@ -11,6 +11,7 @@ struct Offsets {
   // The offsets at `first` and `last`, extended to 64 bits.
   DEVICE Range read(u64 first, u64 last) const {
     const i64 addresses[2] = {i64(first) * stride, i64(last) * stride};
+    if (!integers.data) return {u64(addresses[0]), u64(addresses[1])};
     u64 values[2];
     integers.read(addresses, {true, true}, 0, values);
     return {values[0], values[1]};

@@ -1,4 +1,5 @@
 // out[s] = the fold of x[indices[p]] * weights[p] over the positions p of segment s.
+// With FirstExtreme, it is the row that wins a min or a max.
 //
 // A thread folds one word of one segment in registers, and a block takes a few segments and a strip
 // of the row. A long segment would keep a few threads waiting for memory at every step, so it is
@@ -10,6 +11,8 @@
 #include "chain.cuh"
 #include "exact_sums.cuh"
 #include "offsets.cuh"
+
+#include "../ranking.h"
 
 struct SegmentReduceArgs {
   const char* x;
@@ -33,6 +36,7 @@ struct SegmentReduceArgs {
   i64 folds_pieces;  // rather than segments
   Nest<3> items;     // the row again, number by number
   i64 divides;       // an exact sum by its count
+  Ranking ranking;
 };
 
 // Stands for a weight format where there are no weights.
@@ -99,8 +103,12 @@ template <class Fold, class Word, class Weight> struct Column {
     }
   }
 
-  DEVICE static auto lifted(Word word, const typename Weight::Bits& weight, u64 position) {
-    return weigh(lift_at<Fold>(typename Fold::Item(word), position), weight);
+  DEVICE auto lifted(Word word, const typename Weight::Bits& weight, u64 position) const {
+    if constexpr (kFindsRow<Fold>) {
+      return Candidate{args.ranking.of(word), ~position};
+    } else {
+      return weigh(lift_at<Fold>(typename Fold::Item(word), position), weight);
+    }
   }
 
   // As long_folds.cuh asks, for a Word of one item.
@@ -154,6 +162,12 @@ template <class Fold, class Word, class Weight> struct Column {
   }
 };
 
+DEVICE i64 winning_row(const SegmentReduceArgs& args, Candidate winner) {
+  const i64 position = ~winner.earliness;
+  const bool is_indexed = position >= 0 && args.indices.component_count;
+  return is_indexed ? args.indices.entry_at(position * args.index_step) : position;
+}
+
 DEVICE u64 first_probe(const SegmentReduceArgs& args, Range segment) {
   return args.longest.quotient(segment.begin + args.longest.value - 1);
 }
@@ -197,13 +211,17 @@ template <class Fold, class Weight> DEVICE void fold_long_segments(const Segment
     if constexpr (Lifting<Fold>::kIsExact) {
       const Range segment = args.offsets.segment(number);
       result = Word(finish_exactly(WholeBlock{strips}, tally, column, segment, args.divides));
-    } else if (strips.writes() && tally.count > 0) {
-      result = Word(Fold::finish(tally.state, tally.count));
+    } else if constexpr (!kFindsRow<Fold>) {
+      if (strips.writes() && tally.count > 0) result = Word(Fold::finish(tally.state, tally.count));
     }
     if (!strips.writes()) continue;
     const i64 out_offset = args.items.at(strips.first_item() + afresh(strips.column())).of[2];
-    store(args.out + i64(number) * args.out_step + out_offset,
-          tally.count > 0 ? result : args.fill.read<Word>(out_offset));
+    char* const place = args.out + i64(number) * args.out_step + out_offset;
+    if constexpr (kFindsRow<Fold>) {
+      store(place, winning_row(args, tally.state));
+    } else {
+      store(place, tally.count > 0 ? result : args.fill.read<Word>(out_offset));
+    }
   }
 }
 
@@ -230,6 +248,14 @@ DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
     OneThread().fold(tally, column, segment);
     const Word result = Word(finish_exactly(OneThread(), tally, column, segment, args.divides));
     store(place, tally.count > 0 ? result : args.fill.read<Word>(place - args.out));
+  } else if constexpr (kFindsRow<Fold>) {
+    Candidate best = Fold::identity();
+#pragma unroll 1
+    for (u64 first = segment.begin; first < segment.end; first += kOwnLoads) {
+      const auto take = [&](u32, Candidate next) { best = Fold::step(best, next); };
+      column.template lift_checked<kOwnLoads>(first, 1, segment.end, take);
+    }
+    store(place, winning_row(args, best));
   } else {
     Chain<Fold, Word> chain;
     column.fold_alone(chain, segment);

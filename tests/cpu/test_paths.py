@@ -79,3 +79,9 @@ def test_two_million_half_float_adds_in_place_need_under_64_mb():
     x, indices = np.zeros(30_000_000, np.float16), np.arange(2_000_000) * 7919 % 30_000_000
     assert peak_bytes(lambda: gpuidx.scatter(x, indices, 1, reduction="add", out=x)) <= 64e6
     assert np.count_nonzero(x) == len(indices)
+
+
+@pytest.mark.usefixtures("_engine")
+def test_empty_indices_are_never_read():
+    indices = np.ndarray((1, 0), np.int8, np.full(4, 99, np.int8), 0, (0, 0))
+    assert gpuidx.gather_elements(np.zeros((3, 2)), indices).shape == (1, 0)

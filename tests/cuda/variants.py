@@ -54,6 +54,7 @@ _PARAMETERS = {
     "check_indices": [(4,)],
     "check_offsets": [()],
     "copy": product(WORDS, ("i32", "i64"), [4]),
+    "count_true": [()],
     "find_offsets": product(KEYS),
     "fold_narrow": product(_ONE_AT_A_TIME),
     "fold_long_runs": product(REDUCTIONS | _EXACT),
@@ -61,6 +62,7 @@ _PARAMETERS = {
     "fold_tables": product(_IN_TABLES),
     "gather": product(WORDS, ("i32", "i64"), [4]),
     "gather_unaligned": product(WORDS[:3], ("i32", "i64"), [4]),
+    "list_true": [()],
     "make_keys": product(KEYS),
     "merge_tables": product(_IN_TABLES),
     "overwrite_all": product(WORDS, [4]),
@@ -69,9 +71,11 @@ _PARAMETERS = {
     "radix_count": product(KEYS),
     "radix_move": product(KEYS, WORDS[:4]),
     "radix_scan": [(8,)],
+    "resolve_indices": [(4,)],
     "scatter_few": _with_words(FOLDS),
     "scatter_tiles": product(_ONE_AT_A_TIME),
     "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS | _EXACT)]
+    + [(f"FirstExtreme<{word}>", word, "Unweighted") for word in WORDS[:4]]
     + _WEIGHTED,
     "sum_runs": product(_EXACT),
     "transpose": product(WORDS),
@@ -84,4 +88,5 @@ VARIANTS = {
 
 
 def file_of(kernel):
-    return "radix_count.cu" if kernel == "make_keys" else f"{kernel}.cu"
+    sharing = {"make_keys": "radix_count", "count_true": "nonzero", "list_true": "nonzero"}
+    return f"{sharing.get(kernel, kernel)}.cu"

@@ -15,6 +15,8 @@ from gpuidx._backends.cpu.compiled import (
     tuning_of,
 )
 from gpuidx._backends.cpu.plain import moves, scatters, segments
+from gpuidx._backends.cpu.plain.indices import write_entries
+from gpuidx._backends.ranking import ranking_of
 from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.layout import broadcast_strides, overlaps_itself
 from gpuidx._rules.modes import ParsedMode
@@ -39,6 +41,12 @@ class CpuBackend:
 
     def to_host(self, view: HostArray) -> HostArray:
         return view
+
+    def multiples(self, count: int, step: int) -> HostArray:
+        return np.arange(count) * step
+
+    def flattened(self, view: HostArray) -> HostArray:
+        return view.reshape(view.shape[0] * view.shape[1], *view.shape[2:])
 
     def same(self, first: HostArray, second: HostArray) -> bool:
         return self.may_overlap(first, second) and _elements(first) == _elements(second)
@@ -100,6 +108,19 @@ class CpuBackend:
         ):
             raise OutOfRangeError
 
+    def resolve(self, indices: HostArray, size: int, out: HostArray, mode: ParsedMode) -> None:
+        if not (tuning := out.size and indices.dtype.isnative and tuning_of(settings.current)):
+            write_entries(indices, size, out, mode)
+        elif not loops.resolve(tuning, indices, size, out, mode_of(mode)):
+            raise OutOfRangeError
+
+    def nonzero(self, mask: HostArray, dtype: DType) -> HostArray:
+        if not (tuning := tuning_of(settings.current)):
+            return np.argwhere(mask).astype(dtype, order="C")
+        coordinates = np.empty((np.count_nonzero(mask), mask.ndim), dtype)
+        loops.list_coordinates(tuning, mask, coordinates)
+        return coordinates
+
     def group(
         self,
         indexing: Indexing,
@@ -130,6 +151,24 @@ class CpuBackend:
         if not (tuning := is_plain and tuning_of(settings.current)):
             in_default_float_mode(segments.segment_reduce, *arrays, fold, mode)
         elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), mode_of(mode), fresh):
+            raise OutOfRangeError
+
+    def segment_extreme(
+        self,
+        x: HostArray,
+        offsets: HostArray,
+        indices: HostArray | None,
+        out: HostArray,
+        fold: Fold,
+        mode: ParsedMode,
+    ) -> None:
+        arrays = x, offsets, indices, out
+        is_plain = all(array is None or array.dtype.isnative for array in arrays)
+        if not (tuning := is_plain and tuning_of(settings.current)):
+            in_default_float_mode(segments.segment_extreme, *arrays, fold, mode)
+        elif not loops.segment_extreme(
+            tuning, *arrays, fold_of(fold), ranking_of(fold), mode_of(mode)
+        ):
             raise OutOfRangeError
 
 

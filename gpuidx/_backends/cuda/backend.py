@@ -1,19 +1,24 @@
 """Runs a call on a GPU: finds its plan, binds its addresses, and launches it."""
 
+import math
+
 import numpy as np
 
-from gpuidx._backends import OutOfRangeError
+from gpuidx._backends import OutOfRangeError, index_maps
 from gpuidx._backends.cuda import choose, tuning
-from gpuidx._backends.cuda.arrays import WIDEST_WORD, DeviceArray, Immediate
+from gpuidx._backends.cuda.arrays import WIDEST_WORD, DeviceArray, Immediate, layout_of
 from gpuidx._backends.cuda.launch_plan import LaunchPlan
+from gpuidx._backends.cuda.launches.coordinates import chunk_size
+from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.runtime import Queue, hardware
 from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.layout import broadcast_strides
 from gpuidx._rules.modes import ParsedMode
-from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.shapes import Indexing, along_axis
 from gpuidx._rules.types import DType, HostArray, Shape
 
 _BYTE = np.dtype(np.uint8)
+_INT64 = np.dtype(np.int64)
 _ABSENT = Immediate(np.zeros((), _BYTE))  # also the zero of any dtype
 
 
@@ -50,6 +55,21 @@ class CudaBackend:
         compact = self.empty(view.shape, view.dtype)
         self.copy(view, compact)
         return self._queue.download(compact.address, view.shape, view.dtype)
+
+    def multiples(self, count: int, step: int) -> DeviceArray:
+        """Like a scalar, they lie in no memory: the kernel works them out from the stride."""
+        offsets = DeviceArray(0, (count,), (step,), _INT64, None)
+        offsets.layout = layout_of(offsets.shape, offsets.strides, _INT64, None)
+        return offsets
+
+    def flattened(self, view: DeviceArray) -> DeviceArray:
+        joined = index_maps.merged(index_maps.axes_of(view.shape[:2], view.strides[:2]))
+        if len(joined) > 1:
+            view, scattered = self.empty(view.shape, view.dtype), view
+            self.copy(scattered, view)
+        step = view.strides[view.shape[1] != 1]
+        shape = (view.shape[0] * view.shape[1], *view.shape[2:])
+        return DeviceArray(view.address, shape, (step, *view.strides[2:]), view.dtype, view.owner)
 
     def same(self, first: DeviceArray, second: DeviceArray) -> bool:
         return first.address == second.address and _elements(first) == _elements(second)
@@ -96,6 +116,26 @@ class CudaBackend:
         )  # fmt: skip
         self._run(plan, out, x, updates, indices)
 
+    def resolve(self, indices: DeviceArray, size: int, out: DeviceArray, mode: ParsedMode) -> None:
+        indexing = along_axis((size,), (), 0, 0)
+        plan = choose.resolve(
+            self._hardware, tuning.current, indexing, indices.layout, out.layout, mode
+        )
+        self._run(plan, out, indices=indices)
+
+    def nonzero(self, mask: DeviceArray, dtype: DType) -> DeviceArray:
+        if not (size := math.prod(mask.shape)):
+            return self.empty((0, len(mask.shape)), dtype)
+        known = self._hardware, tuning.current
+        counts = self.empty((ceil_div(size, chunk_size(*known, size)),), _INT64)
+        self._run(choose.nonzero(*known, mask.layout, None), _ABSENT, indices=mask, offsets=counts)
+        count = int(self._queue.download(counts.address, counts.shape, _INT64).sum())
+        out = self.empty((count, len(mask.shape)), dtype)
+        if count and mask.shape:
+            plan = choose.nonzero(*known, mask.layout, out.layout)
+            self._run(plan, out, indices=mask, offsets=counts)
+        return out
+
     def group(
         self,
         indexing: Indexing,
@@ -124,6 +164,21 @@ class CudaBackend:
             weights and weights.layout, out.layout, fold, mode,
         )  # fmt: skip
         self._run(plan, out, x, fill or _ABSENT, indices or _ABSENT, offsets, weights or _ABSENT)
+
+    def segment_extreme(
+        self,
+        x: DeviceArray,
+        offsets: DeviceArray,
+        indices: DeviceArray | None,
+        out: DeviceArray,
+        fold: Fold,
+        mode: ParsedMode,
+    ) -> None:
+        plan = choose.segment_reduce(
+            self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
+            None, out.layout, fold, mode, True,
+        )  # fmt: skip
+        self._run(plan, out, x, indices=indices or _ABSENT, offsets=offsets)
 
     def _run(
         self,

@@ -19,6 +19,7 @@ from gpuidx._backends.cuda.launch_plan import (
 )
 from gpuidx._backends.cuda.launches import (
     checks,
+    coordinates,
     few,
     moves,
     overwrites,
@@ -100,6 +101,30 @@ def scatter(
 
 
 @planned
+def resolve(
+    hardware: Hardware,
+    tuning: Tuning,
+    indexing: Indexing,
+    indices: Layout,
+    out: Layout,
+    mode: ParsedMode,
+) -> LaunchPlan:
+    builder, target = Builder(hardware, tuning), operand(OUT, out)
+    index, reader = _indices(builder, indices, indexing.sizes, False, mode, bool(target.size))
+    if target.size:
+        coordinates.resolve_indices(builder, index, reader, target)
+    return builder.build()
+
+
+@planned
+def nonzero(hardware: Hardware, tuning: Tuning, mask: Layout, out: Layout | None) -> LaunchPlan:
+    """Without `out`, it only counts."""
+    builder = Builder(hardware, tuning)
+    coordinates.nonzero(builder, operand(INDICES, mask), operand(OUT, out) if out else None)
+    return builder.build()
+
+
+@planned
 def group(
     hardware: Hardware, tuning: Tuning, indexing: Indexing, indices: Layout, mode: ParsedMode
 ) -> LaunchPlan:
@@ -120,12 +145,13 @@ def segment_reduce(
     out: Layout,
     fold: Fold,
     mode: ParsedMode,
+    finds_rows: bool = False,
 ) -> LaunchPlan:
     builder = Builder(hardware, tuning)
     rows, cuts, target = operand(X, x), operand(OFFSETS, offsets), operand(OUT, out)
     position_count = (indices or x).shape[0]
     bounds = checks.offsets_of(_aligned(builder, cuts, cuts.item_size), position_count)
-    if mode.raises:
+    if mode.raises and not cuts.is_immediate:
         checks.check_offsets(builder, bounds)
         builder.wait_for_flag()
     index, reader = None, NO_INDICES
@@ -136,7 +162,9 @@ def segment_reduce(
         scales = scales and _aligned(builder, scales, scales.item_size)
         rows = _aligned(builder, rows, fold.part_size)
         written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
-        segments.segment_reduce(builder, rows, bounds, index, reader, scales, written, fold)
+        segments.segment_reduce(
+            builder, rows, bounds, index, reader, scales, written, fold, finds_rows
+        )
         if written is not target:
             _copy(builder, written, target)
     return builder.build()
@@ -249,7 +277,7 @@ def _indices(
 
 def _aligned(builder: Builder, array: Operand, size: int) -> Operand:
     """Give the array, or a copy of it if it starts or steps in the middle of a number."""
-    if not array.size or array.is_aligned(size):
+    if not array.size or array.is_immediate or array.is_aligned(size):
         return array
     shape = tuple(n if s else 1 for n, s in zip(array.shape, array.strides, strict=True))
     distinct = array._replace(shape=shape)

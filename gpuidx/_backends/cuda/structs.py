@@ -73,12 +73,15 @@ class Integers(NamedTuple):
 class Component(NamedTuple):
     size: int
     stride: int
+    fraction: int
+    shift: int
 
 
 class Indices(NamedTuple):
     integers: Integers
     flag: Pointer
-    wraps: int
+    counts_from_end: int
+    reading: int
     component_count: int
     component_step: int
     components: tuple[Component, ...]
@@ -86,11 +89,15 @@ class Indices(NamedTuple):
 
     def stepping(self, *strides: int) -> "Indices":
         """The same indices, with what one step of each component adds to a place."""
-        sizes = (component.size for component in self.components)
-        return self._replace(components=tuple(map(Component, sizes, strides)))
+        pairs = zip(self.components, strides, strict=False)
+        return self._replace(components=tuple(c._replace(stride=stride) for c, stride in pairs))
 
 
-NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, (), Unused(2 * MAX_COMPONENTS))
+def unused_components(used: int) -> Unused:
+    return Unused(len(Component._fields) * (MAX_COMPONENTS - used))
+
+
+NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, 0, (), unused_components(0))
 
 
 class Offsets(NamedTuple):

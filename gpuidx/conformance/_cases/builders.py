@@ -153,6 +153,8 @@ def with_out(random: Random, base: HostCall) -> HostCall:
         shape = Geometry(base.function[6:], x.shape, np.shape(base.args[1]), options).loop
     elif base.function == "strided_slice":
         shape = _reference.by_slices(x.shape, *base.args[1:], **base.kwargs).shape
+    elif base.function == "at.get":
+        shape = _reference.by_key(x.shape, base.args[1:], "drop").shape
     elif base.function == "segment_reduce":
         shape = (len(base.args[1]) - 1, *x.shape[1:])
     else:

@@ -156,7 +156,10 @@ _TYPE_ERRORS: _Mistakes = {
     ),
 }
 _VALUE_ERRORS: _Mistakes = {
-    "mode": ("'raise', 'drop', 'pad'; got 'clip'", lambda: call("gather", _x(2), 0, mode="clip")),
+    "mode": (
+        "'raise', 'drop', 'pad', 'clip', 'wrap'; got 'reflect'",
+        lambda: call("gather", _x(2), 0, mode="reflect"),
+    ),
     "reduction": ("got 'sum'", lambda: call("scatter", _x(2), 0, 1, reduction="sum")),
     "no_reduction": ("got None", lambda: call("segment_reduce", _x(2), [0, 2], reduction=None)),
     "include_self": ("True or False", lambda: call("scatter", _x(2), 0, 1, include_self="no")),

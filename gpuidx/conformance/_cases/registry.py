@@ -8,6 +8,7 @@ from gpuidx.conformance._calls import HostCall
 from gpuidx.conformance._random import Random
 
 MODES = ("raise", "drop", "pad")
+ALL_MODES = (*MODES, "clip", "wrap")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")

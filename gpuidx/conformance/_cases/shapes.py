@@ -72,7 +72,7 @@ def _indexed(random: Random, name: str, action: str, mode: str) -> HostCall:
     return builders.scattering(random, geometry, reduction=reduction, mode=mode)
 
 
-_BROADCASTS = {
+BROADCASTS = {
     "equal": ((3, 4), (3, 6), 1),
     "indices": ((3, 4), (1, 6), 1),
     "x": ((1, 4), (5, 2), -1),
@@ -82,9 +82,9 @@ _BROADCASTS = {
 }
 
 
-@family("shape/take_along_axis", _BROADCASTS)
+@family("shape/take_along_axis", BROADCASTS)
 def _take_along_axis(random: Random, name: str) -> HostCall:
-    x, indices, axis = _BROADCASTS[name]
+    x, indices, axis = BROADCASTS[name]
     chosen = random.indices(x[axis], indices, "raise")
     return call("take_along_axis", random.bits(x, "float32"), chosen, axis=axis)
 

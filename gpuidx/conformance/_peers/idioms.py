@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuidx._backends.cpu.plain.indices import resolve
 from gpuidx._rules import shapes
 from gpuidx._rules.errors import strays
 from gpuidx._rules.modes import MODES
@@ -32,6 +33,8 @@ class Idioms(ABC):
         if call.error and not (call.error is IndexError and call.mentions.startswith("indices")):
             raise NotImplementedError("an error of gpuidx's own interface")
         x, options = call.args[0], dict(call.kwargs)
+        if call.function.startswith(("at.", "segment_arg")) or call.args[1] is None:
+            raise NotImplementedError("no idiom is written for this call")
         if (out := options.pop("out", None)) is not None and out is not x:
             raise NotImplementedError("out=")
         if options.pop("exact", False):
@@ -163,7 +166,9 @@ def _coordinates(indexing: Indexing, indices: HostArray, mode: str) -> tuple[Key
     shape = [1 if own is None else indices.shape[own] for own in indexing.index_axes]
     for c, (axis, size) in enumerate(zip(indexing.indexed, indexing.sizes, strict=True)):
         parts[axis] = (indices[..., c] if indexing.tupled else indices).reshape(shape)
-        if not MODES[mode].raises:
+        if MODES[mode].moves:
+            parts[axis] = resolve(parts[axis], size, MODES[mode])[0]
+        elif not MODES[mode].raises:
             kept &= ~strays(parts[axis], size, MODES[mode])
         elif not kept.size and parts[axis].size:
             raise NotImplementedError("indices that select nothing")

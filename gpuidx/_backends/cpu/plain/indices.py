@@ -1,7 +1,5 @@
 """Checking indices, and turning them into places."""
 
-from typing import assert_never
-
 import numpy as np
 
 from gpuidx._backends import OutOfRangeError
@@ -14,27 +12,33 @@ from gpuidx._rules.types import HostArray
 
 def resolve(indices: HostArray, size: int, mode: ParsedMode) -> tuple[HostArray, HostArray | None]:
     """Give the places as int64, and which are valid: None if all are. The others become 0."""
-    places = indices.astype(np.int64, copy=False)
+    places = np.asarray(~indices if indices.dtype.kind == "b" else indices, np.int64)
     # Seen unsigned, a negative index is too large, so one pass checks both ends.
     if not places.size or size > int(places.view(np.uint64).max()):
         return places, None
+    if mode.moves:
+        wide = places.view(np.uint64) if indices.dtype.kind == "u" else places
+        moved = wide % size if mode.stray == "wrap" else np.clip(wide, 0, size - 1)
+        return np.asarray(moved, np.int64), None
     if mode.counts_from_end and indices.dtype.kind == "i":
         places = np.asarray(places + (places >> 63 & size))
     found = np.asarray(places.view(np.uint64) < size)
     if found.all():
         return places, None
-    match mode.stray:
-        case "raise":
-            raise OutOfRangeError
-        case "ignore":
-            return np.asarray(places * found), found
-    assert_never(mode.stray)
+    if {"raise": True, "ignore": False}[mode.stray]:
+        raise OutOfRangeError
+    return np.asarray(places * found), found
+
+
+def write_entries(indices: HostArray, size: int, out: HostArray, mode: ParsedMode) -> None:
+    places, found = resolve(indices, size, mode)
+    out[...] = places if found is None else np.where(found, places, -1)
 
 
 def components(indexing: Indexing, indices: HostArray) -> list[HostArray]:
     if indexing.tupled:
         return [indices[..., c] for c in range(len(indexing.indexed))]
-    return [indices]
+    return [indices] * len(indexing.indexed)
 
 
 def check_indices(indexing: Indexing, indices: HostArray) -> None:

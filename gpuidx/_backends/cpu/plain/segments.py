@@ -38,28 +38,16 @@ def segment_reduce(
     fold: Fold,
     mode: ParsedMode,
 ) -> None:
-    position_count = len(x if indices is None else indices)
-    if mode.raises:
-        is_inside = int(offsets[0]) >= 0 and int(offsets[-1]) <= position_count
-        if not is_inside or (offsets[1:] < offsets[:-1]).any():
-            raise OutOfRangeError
-        if indices is not None:
-            check_component(indices, len(x))
+    cuts = _checked_cuts(x, offsets, indices, mode)
     if not out.size:
         return
     folder, width = folder_of(fold), math.prod(x.shape[1:])
     parts = width * x.itemsize // fold.part_size
     states = np.full((len(out), parts), folder.identity, folder.state)
     counts = np.zeros(len(out), np.int64)
-    cuts = np.clip(offsets.astype(f"{offsets.dtype.kind}8"), 0, position_count).astype(np.int64)
 
     def terms() -> Iterator[tuple[HostArray, HostArray]]:
-        for segments, positions in _positions(cuts, width) if x.size else ():
-            rows, found = (
-                (positions, None) if indices is None else resolve(indices[positions], len(x), mode)
-            )
-            if found is not None:
-                segments, rows, positions = segments[found], rows[found], positions[found]
+        for segments, positions, rows in _kept(x, cuts, indices, mode):
             lifted = folder.lift(Table(x, 1).read(rows), width)
             if weights is not None:
                 heads = math.prod(weights.shape[1:])
@@ -77,6 +65,58 @@ def segment_reduce(
         result = folder.finish(states, counts, x.dtype)
     raw(result)[counts == 0] = 0 if fill is None else raw(fill)
     copy(result.reshape(out.shape), out)
+
+
+def segment_extreme(
+    x: HostArray,
+    offsets: HostArray,
+    indices: HostArray | None,
+    out: HostArray,
+    fold: Fold,
+    mode: ParsedMode,
+) -> None:
+    """One pass folds the ranks, and a second finds the first position that holds each winner."""
+    cuts = _checked_cuts(x, offsets, indices, mode)
+    if not out.size:
+        return
+    folder, width = folder_of(fold), math.prod(x.shape[1:])
+    states = np.full((len(out), width), folder.identity, folder.state)
+    for segments, _, rows in _kept(x, cuts, indices, mode):
+        folder.step(states, segments, folder.lift(Table(x, 1).read(rows), width))
+    firsts = np.full(states.shape, nowhere := np.iinfo(np.int64).max)
+    for segments, positions, rows in _kept(x, cuts, indices, mode):
+        at, columns = np.nonzero(folder.lift(Table(x, 1).read(rows), width) == states[segments])
+        np.minimum.at(firsts, (segments[at], columns), positions[at])
+    found = firsts != nowhere
+    if indices is not None:
+        firsts[found] = resolve(indices[firsts[found]], len(x), mode)[0]
+    out[...] = np.where(found, firsts, -1).reshape(out.shape)
+
+
+def _checked_cuts(
+    x: HostArray, offsets: HostArray, indices: HostArray | None, mode: ParsedMode
+) -> HostArray:
+    position_count = len(x if indices is None else indices)
+    if mode.raises:
+        is_inside = int(offsets[0]) >= 0 and int(offsets[-1]) <= position_count
+        if not is_inside or (offsets[1:] < offsets[:-1]).any():
+            raise OutOfRangeError
+        if indices is not None:
+            check_component(indices, len(x))
+    return np.clip(offsets.astype(f"{offsets.dtype.kind}8"), 0, position_count).astype(np.int64)
+
+
+def _kept(
+    x: HostArray, cuts: HostArray, indices: HostArray | None, mode: ParsedMode
+) -> Iterator[tuple[HostArray, HostArray, HostArray]]:
+    """List segments, positions and rows, a block at a time, less those that are ignored."""
+    for segments, positions in _positions(cuts, math.prod(x.shape[1:])) if x.size else ():
+        rows, found = (
+            (positions, None) if indices is None else resolve(indices[positions], len(x), mode)
+        )
+        if found is not None:
+            segments, positions, rows = segments[found], positions[found], rows[found]
+        yield segments, positions, rows
 
 
 def _positions(cuts: HostArray, width: int) -> Iterator[tuple[HostArray, HostArray]]:

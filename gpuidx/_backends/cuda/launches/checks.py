@@ -6,7 +6,6 @@ from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.launch_plan import INDEX, Builder, Operand
 from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.structs import (
-    MAX_COMPONENTS,
     THREADS,
     Component,
     Indices,
@@ -14,13 +13,18 @@ from gpuidx._backends.cuda.structs import (
     Nest,
     Offsets,
     Pointer,
-    Unused,
+    divisor,
     nest,
+    unused_components,
 )
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.types import Shape
 
 LOADS = 4
+
+# As in indices.cuh.
+_READINGS = {"raise": 0, "ignore": 0, "clip": 1, "wrap": 2}
+_MASK = 3
 
 
 class CheckIndicesArgs(NamedTuple):
@@ -35,17 +39,19 @@ class CheckOffsetsArgs(NamedTuple):
 
 
 def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: ParsedMode) -> Indices:
-    if mode.stray not in ("raise", "ignore"):
-        raise NotImplementedError(f"the kernels have no mode={mode.name!r}")
-    components = tuple(Component(size, 0) for size in sizes)
+    components = tuple(
+        Component(size, 0, *(divisor(size)[1:] if mode.stray == "wrap" and size else (0, 0)))
+        for size in sizes
+    )
     return Indices(
         _integers(index),
         flag=0,
-        wraps=mode.counts_from_end and index.kind == "i",
+        counts_from_end=mode.counts_from_end and index.kind == "i",
+        reading=_MASK if index.kind == "b" else _READINGS[mode.stray],
         component_count=len(components),
         component_step=index.strides[-1] if tupled else 0,
         components=components,
-        unused=Unused(2 * (MAX_COMPONENTS - len(components))),
+        unused=unused_components(len(components)),
     )
 
 

@@ -15,7 +15,9 @@ def strips_of(fold: Fold, row_items: int, strip_bytes: int) -> Strips:
     return Strips(row_items, divisor(ceil_div(row_items, 1 << shift)), shift)
 
 
-def pieces_of(builder: Builder, fold: Fold, strips: Strips, length: int) -> tuple[Pieces, int]:
+def pieces_of(
+    builder: Builder, fold: Fold, strips: Strips, length: int, state_bytes: int = 0
+) -> tuple[Pieces, int]:
     """Give pieces of a list, and the blocks of the launch that folds them ahead. There are none
     where order matters, or where one block would get through the whole list about as soon.
     """
@@ -28,5 +30,6 @@ def pieces_of(builder: Builder, fold: Fold, strips: Strips, length: int) -> tupl
     if not (count := length >> shift):
         return NO_PIECES, 0
     items = count * strips.row_items
-    states, counts = (builder.scratch(items * size) for size in (state_size(fold), _COUNT_BYTES))
+    states = builder.scratch(items * (state_bytes or state_size(fold)))
+    counts = builder.scratch(items * _COUNT_BYTES)
     return Pieces(states, counts, shift), count * strips.count.value

@@ -25,7 +25,7 @@ class Numbering(NamedTuple):
 def in_memory_order(loop: list[tuple[bool, Axis]], reader: Indices) -> Numbering:
     """Count through the indexed axes, and those of the loop that are marked as walking `out`."""
     walked = [Axis(axis.extent, axis.strides[:1]) for walks, axis in loop if walks]
-    axes = walked + [Axis(size, (stride,)) for size, stride in reader.components]
+    axes = walked + [Axis(each.size, (each.stride,)) for each in reader.components]
     order = sorted(range(len(axes)), key=lambda a: -abs(axes[a].strides[0]))
     extents = tuple(axes[a].extent for a in order)
     step_of = dict(zip(order, contiguous_strides(extents, 1), strict=True))
@@ -41,7 +41,7 @@ def with_batch_lowest(job: ScatterMap) -> Numbering:
     loop, reader, places, _ = in_memory_order([(False, axis) for axis in job.listed], job.reader)
     return Numbering(
         [Axis(extent, (1, *steps)), *loop],
-        reader.stepping(*(stride << bits for _, stride in reader.components)),
+        reader.stepping(*(each.stride << bits for each in reader.components)),
         [*places, Axis(1 << bits, (out_step,))],
         bits,
     )

@@ -7,7 +7,7 @@ from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Builder, Operand
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.moves import FILL
-from gpuidx._backends.cuda.launches.sizes import ceil_div, fold_word
+from gpuidx._backends.cuda.launches.sizes import ceil_div, fold_word, state_size
 from gpuidx._backends.cuda.structs import (
     THREADS,
     Divisor,
@@ -22,7 +22,10 @@ from gpuidx._backends.cuda.structs import (
     nest,
 )
 from gpuidx._backends.fold_names import fold_name, format_name, word_name
+from gpuidx._backends.ranking import Ranking, ranking_of
 from gpuidx._rules.dtypes import Fold
+
+_CANDIDATE_BYTES = 16
 
 
 class SegmentReduceArgs(NamedTuple):
@@ -49,6 +52,7 @@ class SegmentReduceArgs(NamedTuple):
     folds_pieces: int
     items: Nest
     divides: int
+    ranking: Ranking
 
 
 class Sharing(NamedTuple):
@@ -69,6 +73,7 @@ def segment_reduce(
     weights: Operand | None,
     out: Operand,
     fold: Fold,
+    finds_rows: bool,
 ) -> None:
     rank = len(x.shape)
     weight_strides = (*(weights.strides if weights else ()), *(0,) * rank)[:rank]
@@ -76,12 +81,18 @@ def segment_reduce(
     runs = index_maps.runs(index_maps.densest_last(axes, 2), x.item_size, (1, 0, 1))
     x_step, out_step = (array.strides[0] if array.shape[0] > 1 else 0 for array in (x, out))
     word = fold_word(fold, runs.widest_word(WIDEST_WORD, x.skew, out.skew, x_step, out_step))
-    row = runs.in_words(word)
+    row, items = runs.in_words(word), runs.in_words(fold.part_size)
+    if finds_rows:
+        # The items of `out` have another size, so each is a word by itself.
+        word = x.item_size
+        row = items = index_maps.merged(index_maps.densest_last(axes, 2))
     strip_count = ceil_div(index_maps.size(row), builder.tuning.segment_strip_words)
     strip_words = ceil_div(index_maps.size(row), strip_count)
-    items = runs.in_words(fold.part_size)
     sharing = _sharing(builder, offsets, fold, index_maps.size(items), index_maps.size(row))
-    pieces, piece_blocks = pieces_of(builder, fold, sharing.strips, offsets.position_count)
+    state_bytes = _CANDIDATE_BYTES if finds_rows else state_size(fold)
+    pieces, piece_blocks = pieces_of(
+        builder, fold, sharing.strips, offsets.position_count, state_bytes
+    )
     args = SegmentReduceArgs(
         x=x.address,
         weights=weights.address if weights else 0,
@@ -106,11 +117,13 @@ def segment_reduce(
         folds_pieces=False,
         items=nest(items, 3),
         divides=fold.reduction == "mean",
+        ranking=ranking_of(fold) if finds_rows else Ranking(),
     )
     weight_format = "Unweighted"
     if weights:
         weight_format = format_name(fold) if weights.item_size == x.item_size else "Float32"
-    parameters = fold_name(fold, word), word_name(word), weight_format
+    name = f"FirstExtreme<{word_name(word)}>" if finds_rows else fold_name(fold, word)
+    parameters = name, word_name(word), weight_format
     if piece_blocks:
         ahead = args._replace(folds_pieces=True, long_blocks=piece_blocks)
         builder.launch("segment_reduce", parameters, piece_blocks, ahead)

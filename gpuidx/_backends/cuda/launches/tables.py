@@ -75,7 +75,9 @@ def table_of(builder: Builder, job: ScatterMap) -> WarpTable | None:
     name = job.fold_name if fold else f"Latest<{word_name(word)}>"
     size = state_size(fold) if fold else 2 * max(4, word)
     marks_at = round_up(_WARPS * cells * size, WIDEST_WORD)
-    table = WarpTable(name, word, cells, size, marks_at, marks_at + _WARPS * cells * mark_size(fold))
+    table = WarpTable(
+        name, word, cells, size, marks_at, marks_at + _WARPS * cells * mark_size(fold)
+    )
     return table if table.shared_bytes <= builder.hardware.shared_bytes else None
 
 

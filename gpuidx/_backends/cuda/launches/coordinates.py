@@ -1,0 +1,67 @@
+"""Turning index arrays and masks into coordinates."""
+
+from typing import NamedTuple
+
+from gpuidx._backends import index_maps
+from gpuidx._backends.cuda.launch_plan import OFFSETS, OUT, Builder, Operand
+from gpuidx._backends.cuda.launches.checks import LOADS
+from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
+from gpuidx._backends.cuda.structs import THREADS, Indices, Nest, Pointer, nest
+from gpuidx._backends.cuda.tuning import Hardware, Tuning
+from gpuidx._rules.layout import broadcast_strides
+
+_MASK_TILE = 8 * THREADS
+_LONGEST_CHUNK = 2**31  # a block counts in 32 bits
+
+
+class ResolveIndicesArgs(NamedTuple):
+    out: Pointer
+    item_size: int
+    count: int  # type: ignore[assignment]
+    indices: Indices
+    positions: Nest
+
+
+class NonzeroArgs(NamedTuple):
+    mask: Pointer
+    counts: Pointer
+    out: Pointer
+    item_size: int
+    true_count: int
+    size: int
+    chunk_size: int
+    bytes: Nest
+    shape: Nest
+
+
+def resolve_indices(builder: Builder, index: Operand, reader: Indices, out: Operand) -> None:
+    strides = broadcast_strides(index.shape, index.strides, len(out.shape))
+    axes = index_maps.merged(index_maps.axes_of(out.shape, out.strides, strides))
+    args = ResolveIndicesArgs(
+        out.address, out.item_size, out.size, reader.stepping(1), nest(axes, 2)
+    )
+    builder.launch("resolve_indices", (LOADS,), ceil_div(out.size, THREADS * LOADS), args)
+
+
+def chunk_size(hardware: Hardware, tuning: Tuning, mask_size: int) -> int:
+    blocks = hardware.multiprocessors * tuning.blocks_per_multiprocessor
+    return min(round_up(ceil_div(mask_size, blocks), _MASK_TILE), _LONGEST_CHUNK)
+
+
+def nonzero(builder: Builder, mask: Operand, out: Operand | None) -> None:
+    """Count each chunk into OFFSETS; or, given `out`, list the coordinates there."""
+    true_count, item_size = (out.shape[0], out.item_size) if out else (0, 0)
+    columns = tuple(axis * item_size for axis in range(len(mask.shape)))
+    args = NonzeroArgs(
+        mask=mask.address,
+        counts=OFFSETS,
+        out=OUT,
+        item_size=item_size,
+        true_count=true_count,
+        size=mask.size,
+        chunk_size=chunk_size(builder.hardware, builder.tuning, mask.size),
+        bytes=nest(index_maps.merged(index_maps.axes_of(mask.shape, mask.strides)), 1),
+        shape=nest(index_maps.axes_of(mask.shape, columns), 1),
+    )
+    blocks = ceil_div(mask.size, args.chunk_size)
+    builder.launch("list_true" if out else "count_true", (), blocks, args, file="nonzero")

@@ -1,0 +1,219 @@
+"""`at(x)[key]`: NumPy's whole indexing, as a front end to the gather and the scatter."""
+
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from gpuidx._libraries.dispatch import library_of
+from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.call import naming_errors
+from gpuidx._ops.coordinates import Coordinates, Nonzero
+from gpuidx._ops.eager import perform
+from gpuidx._ops.gathers import Gather
+from gpuidx._ops.indexed import read_indices
+from gpuidx._ops.primitive import Checked
+from gpuidx._ops.scatters import Scatter
+from gpuidx._ops.subscripts import ListedMask, Subscript, parse
+from gpuidx._rules.dtypes import writing_of
+from gpuidx._rules.keys import BY_KEY, Form, mask_mismatch
+from gpuidx._rules.modes import DROP, PAD, ParsedMode, parse_mode
+from gpuidx._rules.shapes import broadcast_shapes
+from gpuidx._rules.types import Array, Mode, Shape
+
+
+def at(x: Array, /) -> "At[Array]":
+    """Index `x` with any key that NumPy takes, to read, write or fold with the same bits anywhere.
+
+    ``at(x)[key]`` has the methods `get`, `set`, `add`, `multiply`, `min`, `max` and `mean`.
+    **Each gives a new array**, and leaves `x` as it is unless it is given ``out=x``.
+
+    Examples
+    --------
+    >>> x = np.zeros((2, 3), int)
+    >>> gpuidx.at(x)[[0, 1, 0], 1:].add(5)
+    array([[ 0, 10, 10],
+           [ 0,  5,  5]])
+    >>> gpuidx.at(x)[x == 0].set(np.arange(6), out=x)
+    array([[0, 1, 2],
+           [3, 4, 5]])
+    >>> gpuidx.at(x)[..., [4, -1]].get(mode="wrap")
+    array([[1, 2],
+           [4, 5]])
+    """
+    if library_of(x) is None:
+        raise TypeError(f"at: x must be an array, not {type(x).__name__}")
+    return At(x)
+
+
+class At(Generic[Array]):
+    """An array that waits for its key."""
+
+    __slots__ = ("_x",)
+    __iter__ = None  # or Python would try every int as a key, for ever
+
+    def __init__(self, x: Array) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> "Selection[Array]":
+        return Selection(self._x, key)
+
+    def __setitem__(self, key: Any, updates: Any) -> None:
+        raise TypeError("at: it cannot be assigned to; use at(x)[key].set(updates, out=x)")
+
+
+class Selection(Generic[Array]):
+    """The elements of `x` that a key names, in the shape of NumPy's ``x[key]``.
+
+    `updates` broadcasts to that shape, and is applied in its row-major order. `mode` judges each
+    int and integer array of the key against its own axis. The options are as in `scatter`.
+    A mask makes a call wait for the GPU, unless a scalar is written through it alone.
+    """
+
+    __slots__ = ("_key", "_x")
+
+    def __init__(self, x: Array, key: Any) -> None:
+        self._x, self._key = x, key
+
+    def get(self, *, mode: Mode = "raise", fill_value: Any = 0, out: Any = None) -> Array:
+        """Give ``x[key]`` as a new array. An ignored index gives `fill_value`."""
+        lookup = _lookup("at.get", self._x, self._key, mode, writes_scalar=False)
+        return perform("at.get", _checked_read, out, self._x, lookup, fill_value)
+
+    def set(self, updates: Any, /, *, mode: Mode = "raise", out: Any = None) -> Array:
+        """Overwrite the elements. Where one is named twice, its last update wins."""
+        return self._write("at.set", updates, mode, out, None, True, False)
+
+    def add(
+        self,
+        updates: Any,
+        /,
+        *,
+        include_self: bool = True,
+        exact: bool = False,
+        mode: Mode = "raise",
+        out: Any = None,
+    ) -> Array:
+        """Add every update to its element, as `np.add.at` does."""
+        return self._write("at.add", updates, mode, out, "add", include_self, exact)
+
+    def multiply(
+        self, updates: Any, /, *, include_self: bool = True, mode: Mode = "raise", out: Any = None
+    ) -> Array:
+        """Multiply each element by all its updates."""
+        return self._write("at.multiply", updates, mode, out, "mul", include_self, False)
+
+    def min(
+        self, updates: Any, /, *, include_self: bool = True, mode: Mode = "raise", out: Any = None
+    ) -> Array:
+        """Give each element the least of itself and its updates."""
+        return self._write("at.min", updates, mode, out, "min", include_self, False)
+
+    def max(
+        self, updates: Any, /, *, include_self: bool = True, mode: Mode = "raise", out: Any = None
+    ) -> Array:
+        """Give each element the greatest of itself and its updates."""
+        return self._write("at.max", updates, mode, out, "max", include_self, False)
+
+    def mean(
+        self,
+        updates: Any,
+        /,
+        *,
+        include_self: bool = True,
+        exact: bool = False,
+        mode: Mode = "raise",
+        out: Any = None,
+    ) -> Array:
+        """Give each element the mean of its updates **and itself**, unless it is not included."""
+        return self._write("at.mean", updates, mode, out, "mean", include_self, exact)
+
+    def _write(self, function: str, updates: Any, mode: Mode, out: Any, *folding: Any) -> Array:
+        is_scalar = isinstance(updates, int | float | complex | str) or (
+            getattr(updates, "shape", None) == ()
+        )
+        lookup = _lookup(function, self._x, self._key, mode, is_scalar)
+        return perform(function, _checked_write, out, self._x, lookup, updates, folding)
+
+
+class _Lookup(NamedTuple):
+    """A key whose arrays have become one, or none."""
+
+    subscript: Subscript
+    form: Form
+    indices: Any
+    mode: ParsedMode  # for those indices
+    int_mode: ParsedMode
+    least: Shape = ()
+
+    def read(self, arguments: Arguments, x: Any) -> tuple[Any, tuple[Any, ...]]:
+        """Give the indices as an operand, and the options of `by_key`."""
+        if self.form == "mask":
+            indices = arguments.array("a mask", self.indices)
+        else:
+            indices = read_indices(arguments, self.indices, self.mode, x.shape)
+        pattern, position = self.subscript.pattern(arguments), self.subscript.position
+        if self.form == "mask":
+            pattern = tuple("mask" if part == "index" else part for part in pattern)
+        return indices, (pattern, self.form, position, self.least, self.int_mode.name)
+
+
+def _checked_read(arguments: Arguments, x: Any, lookup: _Lookup, fill_value: Any) -> Checked:
+    x = arguments.first("x", x)
+    indices, options = lookup.read(arguments, x)
+    return Gather(BY_KEY, options, lookup.mode, arguments.fill(fill_value, x.dtype)), (x, indices)
+
+
+def _checked_write(
+    arguments: Arguments, x: Any, lookup: _Lookup, updates: Any, folding: tuple[Any, ...]
+) -> Checked:
+    x = arguments.first("x", x)
+    indices, options = lookup.read(arguments, x)
+    scatter = Scatter(BY_KEY, options, lookup.mode, writing_of(x.dtype, *folding))
+    return scatter, (x, indices, arguments.updates(updates, x.dtype))
+
+
+def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: bool) -> _Lookup:
+    with naming_errors(function):
+        subscript, mode = parse(key, len(x.shape)), parse_mode(mode_name)
+    if writes_scalar and _is_one_mask(subscript):
+        return _Lookup(subscript, "mask", subscript.arrays[0][1], DROP, mode)
+    arrays, bools = [], list(subscript.least)
+    for axes, array in subscript.arrays:
+        if not isinstance(axes, int):
+            array = _coordinates_of(function, x, axes, array)
+        if axes == ():
+            bools.append((array.shape[0],))
+        else:
+            arrays.append((axes, array))
+    with naming_errors(function):
+        least = broadcast_shapes((), *bools)
+    if not arrays:
+        return _Lookup(subscript, "none", 0, DROP, mode, least)
+    if len(arrays) > 1:
+        stacked = perform(function, Coordinates.checked, None, x, arrays, mode)
+        return _Lookup(subscript, "tuples", stacked, PAD, mode, least)
+    ((axes, array),) = arrays
+    if isinstance(axes, int):
+        return _Lookup(subscript, "array", array, mode, mode, least)
+    return _Lookup(subscript, "tuples", array, PAD, mode, least)
+
+
+def _is_one_mask(subscript: Subscript) -> bool:
+    if len(subscript.arrays) != 1 or (0,) in subscript.least:
+        return False
+    ((axes, mask),) = subscript.arrays
+    is_empty = isinstance(axes, int) or any(type(n) is int and not n for n in mask.shape)
+    return not (is_empty or isinstance(mask, ListedMask))
+
+
+def _coordinates_of(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> Any:
+    if isinstance(mask, ListedMask):
+        # Not as an array, which would be refused beside one on a GPU.
+        coordinates = np.argwhere(mask.array).data
+    else:
+        coordinates = perform(function, Nonzero.checked, None, mask)
+    with naming_errors(function):
+        for axis, extent in zip(axes, mask.shape, strict=True):
+            if extent and extent != x.shape[axis]:  # NumPy lets an extent of 0 pass
+                raise mask_mismatch(extent, axis, x.shape[axis])
+    return coordinates

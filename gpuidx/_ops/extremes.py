@@ -1,0 +1,96 @@
+"""Finding the row that holds each segment's extreme."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.eager import perform
+from gpuidx._ops.primitive import AnyBackend, Checked
+from gpuidx._ops.segments import Segmented, as_lists, read_segments
+from gpuidx._rules.dtypes import Fold, fold_of
+from gpuidx._rules.modes import ParsedMode, parse_mode
+from gpuidx._rules.types import Array, DType, Mode, Shape
+
+_INT64 = np.dtype(np.int64)
+
+
+@dataclass(eq=False, slots=True)
+class SegmentExtreme(Segmented):
+    """Its operands are x, offsets and indices."""
+
+    fold: Fold  # a min or a max
+    mode: ParsedMode
+
+    @classmethod
+    def checked(
+        cls, arguments: Arguments, x: Any, offsets: Any, indices: Any, reduction: str, mode: Any
+    ) -> Checked:
+        mode = parse_mode(mode)
+        operands = read_segments(arguments, x, offsets, indices, mode)
+        return cls(fold_of(operands[0].dtype, reduction), mode), operands
+
+    @property
+    def name(self) -> str:
+        return f"segment_arg{self.fold.reduction}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"mode": self.mode, "reduction": self.fold.reduction}
+
+    def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
+        return [(plan, _INT64)]
+
+    def run(
+        self, backend: AnyBackend, plan: Shape, out: Any, fresh: bool, *views: Any
+    ) -> tuple[Any]:
+        x, offsets, indices = views
+        if offsets is None:
+            offsets, indices, _ = as_lists(backend, indices, None)
+        rows = backend.empty(plan, _INT64)
+        backend.segment_extreme(x, offsets, indices, rows, self.fold, self.mode)
+        if out is not None:
+            backend.copy(rows, out)
+        return (rows if out is None else out,)
+
+
+def segment_argmax(
+    x: Array, offsets: Any, /, *, indices: Any = None, mode: Mode = "raise"
+) -> Array:
+    """Give the row of `x` that holds each segment's maximum, column by column.
+
+    Values rank as in a ``"max"``: NaN wins, and -0 is below +0. Among equals, the earliest
+    position wins.
+
+    Parameters
+    ----------
+    x, offsets, indices, mode
+        As in `segment_reduce`. After `group`, ``indices=order`` makes the result the position of
+        the winning update.
+
+    Returns
+    -------
+    array
+        Of the shape that `segment_reduce` gives, and int64, or int32 in JAX without 64-bit types.
+        Rows count from 0. **A segment with nothing to fold gives -1**, ready for ``mode="pad"``.
+
+    Examples
+    --------
+    >>> gpuidx.segment_argmax(np.array([3, 9, 9, 1, 4]), [0, 3, 3, 5])
+    array([ 1, -1,  4])
+    """
+    return perform("segment_argmax", SegmentExtreme.checked, None, x, offsets, indices, "max", mode)
+
+
+def segment_argmin(
+    x: Array, offsets: Any, /, *, indices: Any = None, mode: Mode = "raise"
+) -> Array:
+    """As `segment_argmax`, for the minimum. NaN wins here too.
+
+    Examples
+    --------
+    >>> gpuidx.segment_argmin(np.array([3, 9, 1, 4]), None, indices=[[0, 1], [3, -2]])
+    array([0, 2])
+    """
+    return perform("segment_argmin", SegmentExtreme.checked, None, x, offsets, indices, "min", mode)

@@ -1,0 +1,31 @@
+// out[position] = the entry that the index there names, or -1 if it is ignored.
+//
+// The arrays of a key may differ in dtype and shape. A launch for each turns them into one array of
+// coordinates, as narrow as the axes allow, which a gather or a scatter then follows.
+#include "indices.cuh"
+#include "nest.cuh"
+
+struct ResolveIndicesArgs {
+  char* out;
+  i64 item_size;
+  u64 count;
+  Indices indices;
+  Nest<2> positions;  // out, indices
+};
+
+template <int Loads>
+__global__ void __launch_bounds__(kThreads)
+    resolve_indices(const __grid_constant__ ResolveIndicesArgs args) {
+  u64 positions[Loads];
+  bool live[Loads], found[Loads];
+  deal_positions(u64(blockIdx.x) * (kThreads * Loads), args.count, positions, live);
+  i64 offsets[2][Loads], entries[Loads] = {};
+  args.positions.locate(positions, offsets);
+#pragma unroll
+  for (int i = 0; i < Loads; ++i) found[i] = live[i];
+  args.indices.resolve(offsets[1], found, entries);
+#pragma unroll
+  for (int i = 0; i < Loads; ++i) {
+    if (live[i]) store_integer(args.out + offsets[0][i], args.item_size, found[i] ? entries[i] : -1);
+  }
+}
