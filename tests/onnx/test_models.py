@@ -179,6 +179,16 @@ def test_a_masked_input_is_refused(place):
         Backend.run_node(node("Gather", "x", "i"), [np.ma.array(X), np.array(0)], place)
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e8m0fnu", "int4", "float4_e2m1fn"])
+def test_a_cache_of_narrow_numbers(place, dtype):
+    cache, new = (np.array(each).astype(dtype) for each in ([[1, 1, 1]], [[2, 4]]))
+    writing, wanted = node("TensorScatter", "cache", "new", "at", axis=1), np.array([[1, 2, 4]])
+    compiled = model_of([writing], {"new": (new.dtype, [1, 2])}, cache=cache, at=[1])
+    assert_same_bits(Backend.run_model(compiled, [new], place)[0], wanted.astype(dtype))
+    (result,) = Backend.run_node(writing, [cache, new, np.array([1])], place)
+    assert_same_bits(result, wanted.astype(dtype))
+
+
 def test_the_evaluator_reaches_local_functions_and_subgraphs():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 18, "own": 1]>

@@ -83,7 +83,11 @@ class Queue:
         return self.stream.ptr != 0 and cudart.streamIsCapturing(self.stream.ptr)
 
     def allocate(self, shape: Shape, dtype: DType) -> DeviceArray:
-        array = cupy.empty(shape, dtype)
+        if dtype.isbuiltin == 2:
+            # CuPy allocates no float8 or 4-bit array, but it can view bytes as one.
+            array = cupy.empty(shape, f"u{dtype.itemsize}").view(dtype)
+        else:
+            array = cupy.empty(shape, dtype)
         memory = array.data
         if self.is_capturing():
             _owned_by_graphs.append(memory)
