@@ -135,6 +135,19 @@ def test_what_numpy_converts_serves_as_indices_and_updates(gpu, name):
     assert_same_bits(gpu.get(gpuidx.scatter(gpu.put(x), given_as, given_as)), np.array([0, 1, 9]))
 
 
+def test_a_list_goes_into_a_tensor_of_bfloat16_in_bulk():
+    values, events = [0.1, -2.5] * 2000, []
+    x = torch.zeros(len(values), dtype=torch.bfloat16)
+    gpuidx.replace_slice(x, 0.5, [], [])
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        result = gpuidx.replace_slice(x, values, [], [])
+    finally:
+        sys.setprofile(None)
+    assert torch.equal(result, torch.tensor(values).bfloat16())
+    assert len(events) < len(values) / 2
+
+
 def test_a_series_serves_in_programs_and_beside_dask():
     x, series = np.array([7, 8, 9]), CONTAINERS["strided Series"]
     program = graph.compile(lambda x: gpuidx.scatter(x, series, series), graph.Spec([3], int))

@@ -1,16 +1,16 @@
 """torch's dtypes as NumPy's, with stand-ins for those that NumPy lacks."""
 
-import math
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from gpuidx._rules.dtypes import stand_in
-from gpuidx._rules.types import DType
+from gpuidx._rules.types import DType, HostArray
 
 _NUMPY_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
+# The NaN with no payload, where a format has several. torch sets every bit.
+_QUIET_NANS = {torch.bfloat16: 0x7FC0, torch.float8_e5m2: 0x7E}
 
 # Stand-ins are added as they are met.
 TORCH_DTYPES: dict[DType, torch.dtype] = {
@@ -30,31 +30,23 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     return equivalent
 
 
-def _encode(dtype: torch.dtype, value: float) -> bytes:
+def _encode(dtype: torch.dtype, values: HostArray) -> HostArray:
     """Round once, as NumPy does. torch would round to float32 on the way, and saturate."""
-    if math.isfinite(value):
-        limits = torch.finfo(dtype)
-        binade = max(math.ldexp(0.5, math.frexp(value)[1]), limits.smallest_normal)
-        spacing = binade * _epsilon(dtype)
-        value = math.copysign(round(value / spacing) * spacing, value)
-    tensor = torch.tensor([value], dtype=torch.float64, device="cpu").to(dtype)
-    if math.isnan(value):
-        return _nan_bits(tensor)
-    if tensor.item() != value:
+    binades = np.maximum(np.ldexp(0.5, np.frexp(values)[1]), torch.finfo(dtype).smallest_normal)
+    spacings = binades * _epsilon(dtype)
+    rounded = np.rint(values / spacings) * spacings
+    tensor, nans = torch.from_numpy(rounded).to(dtype), np.isnan(values)
+    held = tensor.double().numpy()
+    if np.any(((held != rounded) | (np.isinf(held) != np.isinf(values))) & ~nans):
         raise OverflowError
-    return tensor.view(torch.uint8).numpy().tobytes()
+    bits = tensor.view(torch.uint8).numpy().view(f"u{dtype.itemsize}")
+    if dtype in _QUIET_NANS:
+        bits[nans] = _QUIET_NANS[dtype]
+    return bits
 
 
+@cache
 def _epsilon(dtype: torch.dtype) -> float:
     """The step from 1 to the next number, which `finfo` misstates for float8_e5m2fnuz."""
     one = torch.ones(1, device="cpu").to(dtype)
     return (one.view({1: torch.int8, 2: torch.int16}[dtype.itemsize]) + 1).view(dtype).item() - 1
-
-
-def _nan_bits(nan: torch.Tensor) -> bytes:
-    """The NaN with no payload, where a format has several. torch sets every bit."""
-    quiet: dict[torch.dtype, Any] = {
-        torch.bfloat16: np.uint16(0x7FC0),
-        torch.float8_e5m2: np.uint8(0x7E),
-    }
-    return quiet.get(nan.dtype, nan.view(torch.uint8).numpy()).tobytes()

@@ -117,8 +117,7 @@ def _to_floats(name: str, given: HostArray, dtype: DType) -> HostArray:
     if foreign := standing_in(dtype):
         if foreign.encode is None:
             raise TypeError(f"{name} cannot be a scalar for x of dtype {foreign.name}")
-        wide = _to_floats(name, given, _DOUBLE)
-        return np.frombuffer(b"".join(map(foreign.encode, wide.tolist())), dtype)
+        return foreign.encode(_to_floats(name, given, _DOUBLE)).view(dtype)
     if _is_extension(dtype):
         given = _to_floats(name, given, _DOUBLE)
         _refuse_saturation(given, dtype)

@@ -46,16 +46,16 @@ _OVERWRITE = Writing(None, include_self=False)
 
 class StandIn(NamedTuple):
     name: str
-    encode: Callable[[float], bytes] | None
+    encode: Callable[[HostArray], HostArray] | None
 
 
 _STAND_INS: dict[DType, StandIn] = {}
 
 
-def stand_in(name: str, item_size: int, encode: Callable[[float], bytes] | None) -> DType:
+def stand_in(name: str, item_size: int, encode: Callable[[HostArray], HostArray] | None) -> DType:
     """Make a dtype that carries the bits of another library's, such as torch's bfloat16.
 
-    `encode` rounds a number to it, and raises `OverflowError` for one that it cannot hold.
+    `encode` rounds float64 values to its bits, and raises `OverflowError` if one does not fit.
     """
     dtype = np.dtype([(f"gpuidx.{name}", f"u{item_size}")])
     _STAND_INS[dtype] = StandIn(name, encode)
