@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bench import contest, cpu, dask, gpu, host, scaling
+from bench import at, contest, cpu, dask, gpu, host, scaling
 from bench.contest import Contender
 from bench.cpu_workloads import CPU_WORKLOADS
 from bench.gpu_workloads import GPU_WORKLOADS
@@ -61,6 +61,11 @@ def test_the_hosts_cost(capsys):
     printed = capsys.readouterr().out
     assert "| row add, sorted | 7 |" in printed
     assert "| A new count, µs | Ratio |" in printed
+
+
+def test_at(capsys):
+    at.main(["--small"])
+    assert capsys.readouterr().out.count("\n| `x[") == len(list(at.jobs(32)))
 
 
 def test_scaling(capsys):

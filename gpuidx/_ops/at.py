@@ -4,6 +4,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from gpuidx._backends.cpu import shortcuts
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.call import naming_errors
@@ -76,6 +77,11 @@ class Selection(Generic[Array]):
 
     def get(self, *, mode: Mode = "raise", fill_value: Any = 0, out: Any = None) -> Array:
         """Give ``x[key]`` as a new array. An ignored index gives `fill_value`."""
+        if out is None and type(fill_value) is int and not fill_value and mode == "raise":
+            is_wrapped = type(self._key) is tuple and len(self._key) == 1
+            result = shortcuts.compress(self._x, self._key[0] if is_wrapped else self._key)
+            if result is not None:
+                return result
         lookup = _lookup("at.get", self._x, self._key, mode, writes_scalar=False)
         return perform("at.get", _checked_read, out, self._x, lookup, fill_value)
 

@@ -106,7 +106,10 @@ def _scatter(
         # array, and three products leave of a finite value only a zero, which changes no sum.
         infinities = gpuidx.scatter_nd(updates, [[], [], []], tiny, reduction="mul")
         data = scatter(data, indices, infinities, reduction="add")
-    return scatter(data, indices, updates, reduction=None if reduction == "none" else reduction)
+    # The mean of large integers is not that of their wrapped sum.
+    exact = reduction == "mean" and updates.dtype.kind in "iu"
+    reduction = None if reduction == "none" else reduction
+    return scatter(data, indices, updates, reduction=reduction, exact=exact)
 
 
 def _require_component_count(indices: Any) -> None:

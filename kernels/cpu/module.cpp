@@ -5,6 +5,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include "compress.h"
 #include "coordinates.h"
 #include "exact_folds.h"
 #include "gather.h"
@@ -191,6 +192,19 @@ void list_mask(const Tuning& tuning, const Array& mask, const Array& out) {
   unlocked(mask.size(), tuning, [&] { list_coordinates(nest, rows, count, item_size); });
 }
 
+// Both are contiguous and not empty, and the mask has the leading axes of x.
+Array compress_array(const Tuning& tuning, const Array& x, const Array& mask) {
+  Compress job = {data_of(x), data_of(mask), nullptr, mask.size(), x.nbytes() / mask.size()};
+  std::vector<i64> starts = starts_of_parts(job, tuning);
+  unlocked(job.size, tuning, [&] { count_parts(job, starts, tuning); });
+  std::vector<py::ssize_t> shape = {starts.back()};
+  shape.insert(shape.end(), x.shape() + mask.ndim(), x.shape() + x.ndim());
+  const Array out(x.dtype(), shape);
+  job.out = data_of(out);
+  unlocked(job.size + out.nbytes(), tuning, [&] { compress(job, starts, tuning); });
+  return out;
+}
+
 bool group_array(const Tuning& tuning, const Array& indices, const Array& order,
                  const Array& offsets, Mode mode) {
   Fault fault = false;
@@ -281,6 +295,7 @@ PYBIND11_MODULE(_gpuidx_loops, module) {
   module.def("scatter", scatter_array);
   module.def("resolve", resolve_array);
   module.def("list_coordinates", list_mask);
+  module.def("compress", compress_array);
   module.def("group", group_array);
   module.def("segment_extreme", segment_extreme_array);
   module.def("segment_reduce", segment_reduce_array);

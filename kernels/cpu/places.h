@@ -69,8 +69,8 @@ struct Lines {
       const i64 most = line.extent / ceil_div(least_bytes, std::abs(line.place));
       const i64 places = map.places().size();
       const i64 strips = ceil_div(places * item_size, tuning.part_bytes);
-      are_packed = is_last && line.index && strips > 1 && strips <= 2 * most &&
-                   places <= 8 * nest.size();
+      are_packed = is_last && line.index && !map.selector.integers.are_bools && strips > 1 &&
+                   strips <= 2 * most && places <= 8 * nest.size();
       parts = smaller(most, are_packed ? larger(strips, tuning.threads) : tuning.parts_for(bytes));
       if (parts > 1) return;
     }

@@ -240,3 +240,14 @@ def test_a_mean_with_an_infinity_is_that_infinity_and_no_other_changes(place, op
     model = model_of([mean], {name: (each.dtype, each.shape) for name, each in feeds.items()}, 29)
     assert_same_bits(Backend.run_node(mean, feeds, place)[0], wanted)
     assert_same_bits(Backend.run_model(model, feeds, place)[0], wanted)
+
+
+@pytest.mark.parametrize("op", ["ScatterElements", "ScatterND"])
+def test_the_mean_of_large_integers_does_not_wrap(place, op):
+    x, indices = np.array([17 * 10**17, -1]), np.array([0] * 5 + [1])
+    updates = np.array([17 * 10**17] * 5 + [-2])
+    feeds = {"x": x, "i": indices[:, None] if op == "ScatterND" else indices, "u": updates}
+    mean = node(op, *feeds, reduction="mean")
+    model = model_of([mean], {name: (each.dtype, each.shape) for name, each in feeds.items()}, 29)
+    assert_same_bits(Backend.run_node(mean, feeds, place)[0], [17 * 10**17, -2])
+    assert_same_bits(Backend.run_model(model, feeds, place)[0], [17 * 10**17, -2])

@@ -1,4 +1,4 @@
-"""Tiny gathers from plain NumPy arrays, where checking the arguments outweighs the work.
+"""The commonest reads of plain NumPy arrays, where the general path costs more than the work.
 
 This raises nothing. At anything out of the ordinary it declines, and the general path takes over.
 """
@@ -10,6 +10,7 @@ from typing import Any
 from numpy import ndarray
 
 from gpuidx._backends.cpu import settings
+from gpuidx._backends.cpu.compiled import loops, tuning_of
 from gpuidx._rules import shapes
 from gpuidx._rules.modes import MODES
 from gpuidx._rules.types import DType, Shape
@@ -31,6 +32,19 @@ def gather(
         return x.take(indices, axis)
     except IndexError:
         return None
+
+
+def compress(x: Any, mask: Any) -> Any:
+    """Give ``x[mask]``, or None. A dense mask's coordinates would be larger than the result."""
+    if not (type(x) is type(mask) is ndarray and mask.dtype == bool and x.dtype.kind in "biufc"):
+        return None
+    fits = x.size and 0 < mask.ndim <= x.ndim <= shapes.MAX_RANK
+    if not (
+        fits and x.shape[: mask.ndim] == mask.shape and (tuning := tuning_of(settings.current))
+    ):
+        return None
+    is_contiguous = x.flags.c_contiguous and mask.flags.c_contiguous
+    return loops.compress(tuning, x, mask) if is_contiguous else None
 
 
 @lru_cache(maxsize=1024)

@@ -129,6 +129,12 @@ def _mask_size(random: Random, size: int, in_64: int, method: str) -> HostCall:
     return _keyed(random, method, _x(random, "int8", (size,)), (mask.astype("u1").view(bool),))
 
 
+@family("at/mask_of_rows", (1, 2, 3, 8, 16, 100), (2, 32, 62))
+def _mask_of_rows(random: Random, row_bytes: int, in_64: int) -> HostCall:
+    mask = np.array(random.below(64, (7, 90)) < in_64)
+    return _keyed(random, "get", _x(random, "int8", (7, 90, row_bytes)), (mask,))
+
+
 @family("at/long_axis", (2**15, 2**15 + 1))
 def _long_axis(random: Random, size: int) -> HostCall:
     key = np.array([-1, 0, size - 2]), np.array([1, -1, 0])
