@@ -54,11 +54,13 @@ def listed_indices(
 ) -> HostArray:
     listed = arguments.listed_integers(name, value)
     if mode is WRAP and listed.size and (listed.min() == _INT64.min or listed.max() == _INT64.max):
-        # Some may be too large for 64 bits. A multiple of every size can be taken from them.
+        exact = scalars.exact_integers(name, value)
+        if (exact == listed).all():
+            return listed
+        # Some were cut to fit 64 bits. Taking a multiple of every size from them changes nothing.
         if not all(type(size) is int for size in sizes):
             raise ValueError(f"{name} must fit in 64 bits to be wrapped round a named size")
         period = math.lcm(*(size for size in sizes if size > 0))
-        exact = scalars.exact_integers(name, value)
         listed = np.reshape([int(index) % period for index in exact.flat], exact.shape)
     return listed
 

@@ -100,8 +100,14 @@ struct Indices {
       u64 values[N];
       integers.read(offsets, live, c * component_step, values);
       if (reading != kAsGiven) {
+        // The values take turns at the front. They stay in registers, and the code is there once.
+#pragma unroll 1
+        for (int turn = 0; turn < N; ++turn) {
+          const u64 entry = reread(values[0], component);
 #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = reread(values[i], component);
+          for (int i = 1; i < N; ++i) values[i - 1] = values[i];
+          values[N - 1] = entry;
+        }
       }
 #pragma unroll
       for (int i = 0; i < N; ++i) {

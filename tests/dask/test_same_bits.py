@@ -17,9 +17,17 @@ seeds = st.integers(0, 2**32)
 
 
 def is_supported(call):
-    is_segment = call.function in ("group", "segment_reduce")
+    is_segment = call.function.startswith(("group", "segment_"))
+    parts = call.args[1 + (call.function != "at.get") :] if call.function.startswith("at.") else ()
+    has_mask = any(
+        part is True or part is False or getattr(part, "dtype", 0) == bool for part in parts
+    )
     is_vast = any(array.size > 2**24 for array in call.arrays().values())  # Dask would copy it
-    return not (is_segment or is_vast) and "out" not in call.kwargs and is_array(call.args[0])
+    return (
+        not (is_segment or is_vast or has_mask)
+        and "out" not in call.kwargs
+        and is_array(call.args[0])
+    )
 
 
 @pytest.mark.slow

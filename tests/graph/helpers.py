@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 
 import gpuidx
 from gpuidx import graph
+from gpuidx.conformance._calls import call
 
 
 def specs_of(arrays, named=False):
@@ -22,11 +25,26 @@ def exported(program):
     return names["run"]
 
 
+class _Keyed:
+    """Turns `at(x)[key].add(updates)` back into a call with flat arguments."""
+
+    def __init__(self, functions, x, key=()):
+        self._functions, self._x, self._key = functions, x, key
+
+    def __getitem__(self, key):
+        return _Keyed(self._functions, self._x, key)
+
+    def __getattr__(self, method):
+        run = getattr(self._functions, f"at.{method}")
+        return lambda *updates, **options: run(self._x, *updates, *self._key, **options)
+
+
 class Compiling:
     """Takes gpuidx's place. It compiles each call with its arrays as inputs, and runs that."""
 
     def __init__(self, prepare=lambda program: program, named=False):
         self._prepare, self._named = prepare, named
+        self.at = partial(_Keyed, self)
 
     def __getattr__(self, function):
         def run(*args, out=None, **kwargs):
@@ -40,7 +58,7 @@ class Compiling:
             def body(*traced):
                 now = {**given, **dict(zip(arrays, traced, strict=True))}
                 positional = [now.pop(position) for position in range(len(args))]
-                return getattr(gpuidx, function)(*positional, **now)
+                return call(function, *positional, **now).run(gpuidx)
 
             specs = specs_of(arrays.values(), self._named)
             if self._named and function.endswith("_nd") and 1 in arrays:

@@ -26,7 +26,11 @@ def differing(cases, perform):
 
 def is_for_programs(case):
     """A program words its own errors about arrays, and may find them when it is compiled."""
-    return not case.name.startswith("error/") or case.name.startswith("error/range/")
+    if case.name.startswith("error/"):
+        return case.name.startswith("error/range/")
+    # It counts no mask, and cannot take a multiple of a named size from an int.
+    is_counted = "mask" in case.name and not case.name.endswith(("at/mask/set_scalar/raise"))
+    return not (is_counted and case.name.startswith("at/")) and "huge_ints" not in case.name
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["whole", "named"])
