@@ -14,6 +14,7 @@ from gpuidx._ops.scatters import scatter, scatter_along_axis, scatter_elements, 
 from gpuidx._ops.segments import Groups, group, segment_reduce
 from gpuidx._ops.slices import replace_slice, strided_slice
 from gpuidx._rules.types import Mode, Reduction
+from gpuidx._transforms import hooks as _hooks
 
 __version__ = "0.1.0"
 
@@ -53,3 +54,4 @@ def _dask_library() -> _Library:
 
 
 _register_lazily(_compat.is_dask_array, _dask_library)
+_hooks.install()

@@ -11,6 +11,18 @@ class DeferredError(Exception):
         self.call = call
 
 
+class TransformedError(DeferredError, TypeError):
+    """The operand is traced, mapped or needs gradients. Whatever cannot start over refuses it."""
+
+    def __init__(self, name: str, library: str, array: Any) -> None:
+        super().__init__(TRANSFORMED_CALLS[library](array))
+        self.args = (f"{name} is traced or needs gradients, and only its values will do here",)
+
+
+# By the name of a library: what opens a call for such an operand. A higher layer fills this.
+TRANSFORMED_CALLS: dict[str, Callable[[Any], Any]] = {}
+
+
 class Deferring(Library):
     """Raises as soon as a call looks at one of its operands, so other calls pay nothing.
 

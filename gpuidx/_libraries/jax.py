@@ -8,9 +8,10 @@ import numpy as np
 from gpuidx._backends import DeviceBackend
 from gpuidx._backends.cpu.backend import CPU_BACKEND
 from gpuidx._libraries import CPU, Library
+from gpuidx._libraries.deferral import TransformedError
 from gpuidx._rules.types import DType, View
 
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2
 
 
 class Jax(Library):
@@ -18,20 +19,14 @@ class Jax(Library):
 
     def device(self, name: str, array: Any) -> int | str:
         if isinstance(array, jax.core.Tracer):
-            raise TypeError(
-                f"{name} is traced by jax.jit, jax.grad or jax.vmap; gpuidx needs the values "
-                "themselves"
-            )
-        if not isinstance(array.dtype, np.dtype):
-            raise TypeError(f"{name} has dtype {array.dtype}, which has no memory layout")
-        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-            raise TypeError(f"{name} has dtype {array.dtype}, but JAX's 64-bit types are off")
+            raise TransformedError(name, "jax", array)
+        check_dtype(name, array)
         if len(array.devices()) != 1:
             raise TypeError(f"{name} is sharded over {len(array.devices())} devices, not on one")
         (device,) = array.devices()
         if device.platform == "cpu":
             return CPU
-        if device.platform != "gpu" or array.__dlpack_device__()[0] != _DLPACK_CUDA:
+        if device.platform != "gpu" or array.__dlpack_device__()[0] != DLPACK_CUDA:
             raise TypeError(f"{name} is on {device}; gpuidx runs on the CPU and on CUDA")
         return array.__dlpack_device__()[1]
 
@@ -65,6 +60,13 @@ class Jax(Library):
 
     def check_writable(self, array: Any, view: Any) -> None:
         raise TypeError("out is a JAX array, which is immutable; use the result instead")
+
+
+def check_dtype(name: str, array: Any) -> None:
+    if not isinstance(array.dtype, np.dtype):
+        raise TypeError(f"{name} has dtype {array.dtype}, which has no memory layout")
+    if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+        raise TypeError(f"{name} has dtype {array.dtype}, but JAX's 64-bit types are off")
 
 
 JAX = Jax()

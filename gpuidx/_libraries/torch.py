@@ -11,6 +11,7 @@ from gpuidx._backends import DeviceBackend
 from gpuidx._backends.cpu.backend import CPU_BACKEND
 from gpuidx._backends.cuda.requirement import import_cupy
 from gpuidx._libraries import CPU, Library
+from gpuidx._libraries.deferral import TransformedError
 from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
 from gpuidx._rules.dtypes import standing_in
 from gpuidx._rules.types import DType, HostArray, View
@@ -18,9 +19,11 @@ from gpuidx._rules.types import DType, HostArray, View
 if TYPE_CHECKING:
     from types import ModuleType
 
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+
 
 class _HostMemory:
-    """Lends NumPy a tensor's memory, in a third of DLPack's time. `numpy()` would freeze its size."""
+    """Lends NumPy a tensor's memory. DLPack is slower, and `numpy()` would freeze its size."""
 
     __slots__ = ("__array_interface__", "_tensor")
 
@@ -39,12 +42,10 @@ class Torch(Library):
     noun = "a torch tensor"
 
     def device(self, name: str, array: torch.Tensor) -> int | str:
-        _check_plain(name, array)
-        if array.is_cuda:
-            return array.get_device()
-        if not array.is_cpu:
-            raise TypeError(f"{name} is on {array.device}; gpuidx runs on the CPU and on CUDA")
-        return CPU
+        check_kind(name, array)
+        if is_transformed(array):
+            raise TransformedError(name, "torch", array)
+        return array.get_device() if array.is_cuda else CPU
 
     def open(self, device: int | str) -> DeviceBackend[Any]:
         return CPU_BACKEND if device == CPU else cuda_adapter().open_backend(device)
@@ -88,29 +89,37 @@ def _resolved(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
-def _check_plain(name: str, tensor: torch.Tensor) -> None:
-    """Refuse a tensor that is more than its memory."""
-    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor):
-        raise TypeError(
-            f"{name} needs gradients, which gpuidx does not compute; "
-            "call it under torch.no_grad() or pass a detached tensor"
-        )
+def check_kind(name: str, tensor: torch.Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError(f"{name} is a sparse, nested or quantized tensor; it must be a dense one")
-    if torch.jit.is_tracing() or not _has_memory(tensor):
-        raise TypeError(f"{name} is a traced or wrapped tensor; gpuidx needs the values themselves")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(f"{name} is on {tensor.device}; gpuidx runs on the CPU and on CUDA")
+    if torch._C._is_tracing():
+        raise TypeError(f"{name} is traced by torch.jit.trace; use torch.export or torch.compile")
 
 
-def _has_tangent(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() and forward_ad.unpack_dual(tensor).tangent is not None
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether torch must see the call, since the tensor is more than its memory or is watched."""
+    return bool(
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or torch._C._are_functorch_transforms_active()
+        or has_tangent(tensor)
+        or not has_memory(tensor)
+    )
 
 
-def _has_memory(tensor: torch.Tensor) -> bool:
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
     # Fake, functional and distributed tensors are subclasses that take over dispatch.
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return False
     try:
-        return bool(tensor.data_ptr() or not tensor.numel() or tensor.is_meta)
+        return bool(tensor.data_ptr() or not tensor.numel())
     except RuntimeError:
         return False
 

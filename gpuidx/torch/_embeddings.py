@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuidx._libraries.torch_dtypes import numpy_dtype
+from gpuidx._ops.extremes import SegmentExtreme
 from gpuidx._ops.segments import Group, SegmentReduce
 from gpuidx._rules.dtypes import fold_of
 from gpuidx._rules.modes import PAD, ParsedMode
@@ -78,8 +79,10 @@ def embedding_bag(
         sizes[:count] = _fold(job, ones, offsets, indices, None, "add", PAD)
     if mode != _MAX:
         return bags, owners, sizes, sizes.clone() if table.is_cpu else sizes.new_empty(0)
-    require(False)
-    return bags, owners, sizes, sizes
+    fold = fold_of(numpy_dtype(table.dtype), "max")
+    (maxima,) = job.results(SegmentExtreme(fold, PAD), table, offsets, indices)
+    # For an empty bag, torch gives 0 on the CPU and -1 on a GPU.
+    return bags, owners, sizes, (maxima.clamp(min=0) if table.is_cpu else maxima).to(indices.dtype)
 
 
 def _is_plain_sum(table: Tensor, mode: int, weights: Tensor | None, padding: int) -> bool:

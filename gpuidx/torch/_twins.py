@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
-from torch._inductor import ir, lowering
-from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
 
+from gpuidx._transforms.inductor import allow_in_place
 from gpuidx.torch import _takeover
 from gpuidx.torch._operators import OPERATORS, Operator, aten
 from gpuidx.torch._writes import has_mask, is_masked_fill
@@ -65,19 +64,13 @@ def _of_a_write(operator: Operator) -> Function:
     def empty(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return torch.empty_like(x, memory_format=layout)
 
-    def lower_in_place(x: Any, *args: Any, **kwargs: Any) -> Any:
-        x = ir.TensorBox(ir.ExternKernel.realize_input(x))
-        lowering.fallback_handler(in_place, add_to_fallback_set=False)(x, *args, **kwargs)
-        return x
-
     returning_nothing = signature.rpartition("->")[0] + "-> ()"
     in_place = _define(f"{name}_", returning_nothing, write, lambda *args, **kwargs: None)
     define_copying = partial(_define, signature=signature.replace("(a!)", ""), fake=empty)
     copying = define_copying(name, run=write_a_copy)
-    lower_in_place._inductor_lowering_function = True  # type: ignore[attr-defined]
-    inplaceable_ops[copying] = InplaceableOp(lower_in_place, 0, _is_dense)
+    allow_in_place(copying, in_place)
     if operator.name != "index_put":
-        return copying  # type: ignore[no-any-return]
+        return copying
     masked = define_copying(f"{name}_masked", run=write_a_copy, waits=True)
 
     def choose(
@@ -87,11 +80,6 @@ def _of_a_write(operator: Operator) -> Function:
         return (masked if waits else copying)(x, key, values, accumulate)
 
     return choose
-
-
-def _is_dense(node: Any) -> bool:
-    """An expanded `x` cannot be written, and one with gaps would change the result's strides."""
-    return torch._debug_has_internal_overlap(node.args[0].meta["val"]) == 0
 
 
 def _decompositions() -> Iterator[tuple[Any, Function]]:

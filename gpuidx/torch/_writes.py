@@ -5,7 +5,7 @@ declines whatever torch might refuse, so that torch words the error.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ _SCATTER_REDUCTIONS = {**_INDEX_REDUCTIONS, "sum": "add", "max": "max", "min": "
 _OLD_REDUCTIONS = {None: None, "add": "add", "multiply": "mul"}
 _MASK_DTYPES = (torch.bool, torch.uint8)
 
-Out = Tensor | None
+Out: TypeAlias = Tensor | None
 
 
 def scatter(

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import cupy
 import jax
-import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
@@ -76,12 +75,6 @@ def test_groups_are_int32_where_int64_is_off(platform):
     groups = gpuidx.group(jax.device_put(indices, jax_device(platform)), 3)
     for actual, wanted in zip(groups, _reference.group(indices, 3), strict=True):
         assert_same_bits(actual, wanted.astype(np.int32))
-
-
-@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad])
-def test_a_traced_array_is_refused(transform):
-    with pytest.raises(TypeError, match="gather: x is traced"):
-        transform(lambda x: gpuidx.gather(x, 0))(jnp.ones((2, 2)))
 
 
 def test_inputs_are_not_copied_on_the_cpu():

@@ -127,12 +127,8 @@ def test_autograd_learns_that_out_changed():
         loss.backward()
 
 
-def test_a_parameter_is_refused_only_while_autograd_records():
+def test_a_parameter_is_a_plain_tensor_where_autograd_does_not_record():
     table = torch.nn.Parameter(torch.arange(3.0))
-    with pytest.raises(TypeError, match="gather: x needs gradients"):
-        gpuidx.gather(table, [2])
-    with pytest.raises(TypeError, match="updates needs gradients"):
-        gpuidx.scatter(torch.zeros(3), [0, 1, 2], table)
     for context in torch.no_grad, torch.inference_mode:
         with context():
             row = gpuidx.gather(table, [2])
@@ -163,23 +159,16 @@ def test_host_arrays_of_two_libraries_mix():
     assert result.tolist() == [0, 2]
 
 
-def _in_dual_level(work):
-    with torch.autograd.forward_ad.dual_level():
-        work(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("run", "message"),
     [
         (lambda work: work(torch.ones(2).to_sparse()), "sparse"),
         (lambda work: work(torch.ones(2, device="meta")), "is on meta"),
-        (lambda work: torch.vmap(work)(torch.ones(2, 2)), "traced or wrapped"),
-        (lambda work: torch.jit.trace(work, torch.ones(2)), "traced or wrapped"),
-        (_in_dual_level, "needs gradients"),
+        (lambda work: torch.jit.trace(work, torch.ones(2)), "traced by torch.jit.trace"),
     ],
 )
-def test_a_tensor_that_is_more_than_its_memory_is_refused(run, message):
+def test_a_tensor_that_gpuidx_cannot_reach_is_refused(run, message):
     with pytest.raises(TypeError, match=message):
         run(lambda x: gpuidx.gather(x, [0]))
 

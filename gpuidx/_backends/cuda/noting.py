@@ -25,7 +25,7 @@ class NotingBackend(CudaBackend):
         super().__init__(queue)
         self._flag = ctypes.addressof(flag)
 
-    def _run(self, plan: LaunchPlan, *views: DeviceArray, **named: DeviceArray) -> None:  # type: ignore[override]
+    def _run(self, plan: LaunchPlan, *views: DeviceArray, **named: DeviceArray) -> None:
         if plan.flag is not None:
             scratch = [
                 (self._flag, None) if slot == plan.flag.number else self._queue.reserve(size)

@@ -1,0 +1,113 @@
+"""A call in which some operand is traced, mapped or needs gradients."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuidx._backends import OutOfRangeError, distinct_on_host
+from gpuidx._libraries import CPU, Library
+from gpuidx._libraries.deferral import DeferredError, Deferring
+from gpuidx._libraries.dispatch import library_of
+from gpuidx._ops.arguments import is_array
+from gpuidx._ops.call import CONTRACT_ERRORS, Call, naming_errors
+from gpuidx._ops.eager import WAITS
+from gpuidx._ops.habits import not_an_array
+from gpuidx._ops.primitive import AnyBackend, Primitive
+from gpuidx._ops.slices import ReplaceSlice, Slice
+from gpuidx._rules.dtypes import dtype_of, name_of, native, standing_in
+from gpuidx._rules.shapes import check_rank
+from gpuidx._rules.types import HostArray
+from gpuidx._transforms import Held
+from gpuidx._transforms.window import PlainWindow
+
+
+class TransformedCall(Call):
+    """Its operands are `Held`. Lists, and other libraries' arrays on the host, become constants."""
+
+    library: Library
+
+    @abstractmethod
+    def own(self, name: str, array: Any) -> Held:
+        """Read one of the library's arrays."""
+
+    @abstractmethod
+    def brought(self, name: str, array: HostArray) -> Any:
+        """Make one of the library's arrays with the same bits."""
+
+    @abstractmethod
+    def bind(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Sequence[Any]:
+        """Apply a primitive, whose operands have passed its checks, by the library's operator."""
+
+    def apply(self, function: str, primitive: Any, operands: Any, out: Any) -> Any:
+        if isinstance(primitive, Slice | ReplaceSlice):
+            primitive = type(primitive)(PlainWindow(*primitive.window.lists))  # type: ignore[attr-defined]
+        primitive.plan(*operands)
+        try:
+            results = self.bind(function, primitive, operands, out)
+        except CONTRACT_ERRORS as error:
+            # An operator names the function itself, since it may run long after this call.
+            if str(error).startswith(f"{function}: "):
+                error.args = (str(error).removeprefix(f"{function}: "),)
+            raise
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def first(self, name: str, array: Any) -> Held:
+        library = library_of(array)
+        if library is None:
+            raise not_an_array(name, array)
+        if library is not self.library:
+            return self.constant(name, self._on_host(name, array, library))
+        held = self.own(name, array)
+        check_rank(name, held.shape)
+        return held
+
+    def array(self, name: str, value: Any) -> Held | None:
+        return self.first(name, value) if is_array(value) else None
+
+    def constant(self, name: str, array: HostArray) -> Held:
+        check_rank(name, array.shape)
+        return self.own(name, self.brought(name, np.array(array, native(array.dtype), order="C")))
+
+    def require_known(self, name: str, value: Any) -> None:
+        try:
+            super().require_known(name, value)
+        except DeferredError:
+            raise TypeError(f"{name} must be known at the call, and not a traced array") from None
+
+    def _on_host(self, name: str, array: Any, library: Library) -> HostArray:
+        try:
+            is_plain = not isinstance(library, Deferring) and library.device(name, array) == CPU
+        except DeferredError:
+            is_plain = False
+        if not is_plain:
+            raise TypeError(
+                f"{name} is a {type(array).__name__}, but {self.library.noun} that is traced or "
+                "needs gradients mixes only with its own kind and with plain arrays on the host"
+            )
+        view: Any = library.view(name, array, library.open(CPU))
+        return view.view(dtype_of(name_of(view.dtype))) if standing_in(view.dtype) else view
+
+
+def execute(
+    function: str,
+    primitive: Primitive,
+    backend: AnyBackend,
+    views: Sequence[Any],
+    out: Any = None,
+    fresh: bool = True,
+) -> tuple[Any, ...]:
+    """Run a primitive once its operands have values. Unless `out` is fresh, it may overlap them."""
+    with naming_errors(function):
+        plan = primitive.plan(*views)
+        if primitive.mode.raises:
+            backend.forbid_capture(WAITS)
+        try:
+            if fresh:
+                return primitive.run(backend, plan, out, True, *views)
+            primitive.run_into(backend, plan, out, *views)
+        except OutOfRangeError:
+            fetch = lambda name, view: distinct_on_host(backend, view)  # noqa: E731
+            raise primitive.error(plan, fetch, *views) from None
+    return (out,)

@@ -1,0 +1,67 @@
+"""What Dynamo, the tracer of `torch.compile`, reads in place of gpuidx's own code.
+
+It cannot follow the checks, which use NumPy. So a whole call becomes one node of its graph. That
+node then runs as plain Python on fake tensors, and leaves `torch.ops.gpuidx.call` behind.
+"""
+
+from typing import Any
+
+import torch
+from torch._C._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
+
+from gpuidx._ops import at, eager
+from gpuidx._rules.shapes import Addressing
+from gpuidx._transforms.inductor import allow_in_place
+from gpuidx._transforms.text import ADDRESSINGS_BY_NAME, primitive_kinds
+from gpuidx._transforms.torch_operators import WRITE, WRITE_IN_PLACE
+
+
+def perform(function: str, check: Any, out: Any, *arguments: Any) -> Any:
+    if not torch.is_tensor(arguments[0]):
+        return _outside_the_graph(function, check, out, *arguments)
+    # A node takes only tensors and plain values.
+    plain = [{"addressing": a.reader} if isinstance(a, Addressing) else a for a in arguments]
+    result = _perform(function, check.__self__.__name__, out, *plain)
+    return result if out is None else out
+
+
+def select(x: Any, key: Any, method: str, out: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Call a method of `at(x)[key]`, whose arguments hold `out` too."""
+    run = _select if torch.is_tensor(x) else _select_outside_the_graph
+    result = run(x, key, method, *arguments, **options)
+    return result if out is None else out
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _perform(function: str, kind: str, out: Any, *plain: Any) -> Any:
+    arguments = (
+        ADDRESSINGS_BY_NAME[a["addressing"]] if isinstance(a, dict) and "addressing" in a else a
+        for a in plain
+    )
+    return eager.perform(function, primitive_kinds()[kind].checked, out, *arguments)
+
+
+def _call_method(x: Any, key: Any, method: str, *arguments: Any, **options: Any) -> Any:
+    return getattr(at.Selection(x, key), method)(*arguments, **options)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _select(x: Any, key: Any, method: str, *arguments: Any, **options: Any) -> Any:
+    return _call_method(x, key, method, *arguments, **options)
+
+
+def _perform_for_real(*arguments: Any) -> Any:
+    return eager.perform(*arguments)
+
+
+_outside_the_graph = torch.compiler.disable(_perform_for_real)
+_select_outside_the_graph = torch.compiler.disable(_call_method)
+
+allow_in_place(WRITE, WRITE_IN_PLACE)
+
+# After a graph break, Dynamo would start afresh on each frame that it meets.
+for _function in eager.perform, at.Selection.get, at.Selection._write:
+    set_code_exec_strategy(
+        _function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    )

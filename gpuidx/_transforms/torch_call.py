@@ -1,0 +1,121 @@
+"""A call with a tensor that is more than its memory: traced, wrapped, or needing gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from gpuidx._libraries import CPU
+from gpuidx._libraries.torch import TORCH, check_kind, has_memory, is_transformed
+from gpuidx._libraries.torch_dtypes import TORCH_DTYPES
+from gpuidx._ops.primitive import Primitive, Write
+from gpuidx._rules.dtypes import standing_in, with_dtype
+from gpuidx._rules.types import DType, HostArray
+from gpuidx._transforms import Held
+from gpuidx._transforms.call import TransformedCall
+from gpuidx._transforms.text import to_text
+from gpuidx._transforms.torch_operators import WRITE, WRITE_IN_PLACE, TorchAlgebra, held
+from gpuidx._transforms.torch_sizes import extent_of
+
+
+class TorchCall(TransformedCall):
+    library = TORCH
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._device = tensor.device
+        self._first: tuple[str, Any] | None = None
+
+    def first(self, name: str, array: Any) -> Held:
+        self._first = self._first or (name, array)
+        operand = super().first(name, array)
+        if operand.array.device != self._device or not (torch.is_tensor(array) or self._is_on_host):
+            raise TypeError(
+                f"{name} and another operand are on {_device_of(array)} and {self._device}; "
+                "gpuidx moves nothing between devices"
+            )
+        return operand
+
+    @property
+    def _is_on_host(self) -> bool:
+        return self._device.type == CPU
+
+    def own(self, name: str, array: Tensor) -> Held:
+        check_kind(name, array)
+        return held(array)
+
+    def brought(self, name: str, array: HostArray) -> Tensor:
+        dtype = TORCH_DTYPES[self._own_dtype(array.dtype)]
+        words = array.reshape(-1).view(f"i{min(array.itemsize, 8)}")
+        if array.ndim:
+            return torch.from_numpy(words).to(self._device).view(dtype).reshape(array.shape)
+        # A scalar is made on its device, since an upload could wait.
+        options = {"dtype": TORCH_DTYPES[words.dtype], "device": self._device}
+        parts = [torch.full((1,), int(word), **options) for word in words]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(dtype).reshape(())
+
+    def _own_dtype(self, dtype: DType) -> DType:
+        return dtype if standing_in(dtype) else TORCH.own_dtype(dtype)
+
+    def extent(self, name: str, value: Any) -> int:
+        return extent_of(value) if isinstance(value, torch.SymInt) else self.integer(name, value)
+
+    def bind(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Sequence[Any]:
+        x, *others = arrays = [each and each.array for each in operands]
+        algebra = TorchAlgebra(function, self._device)
+        is_traced = get_proxy_mode() is not None
+        if is_traced:
+            # It refuses a shape that depends on values, which real tensors would leave in a trace.
+            primitive.results(primitive.plan(*operands), operands[0])
+        if out is None:
+            return [*map(self._as_first, algebra.results(primitive, *arrays))]
+        self._check_out(out, primitive, operands)
+        if out is not x or not isinstance(primitive, Write) or _is_differentiated_or_mapped():
+            out.copy_(algebra.result(primitive, *arrays))
+        elif is_traced or not has_memory(out):
+            out.copy_(WRITE(out, *to_text(function, primitive), others))
+        else:
+            WRITE_IN_PLACE(out, *to_text(function, primitive), others)
+            TORCH.mark_written(out)
+        return (out,)
+
+    def _as_first(self, result: Tensor) -> Any:
+        """A result is of the type of `x`, though only a tensor can be traced."""
+        name, first = self._first or ("", None)
+        if not isinstance(first, np.ndarray):
+            return result
+        if is_transformed(result):
+            raise TypeError(
+                f"{name} is a NumPy array, but another operand is a tensor that is traced or needs "
+                f"gradients; make {name} a tensor too"
+            )
+        view = TORCH.host_view(result)
+        return view.view(first.dtype) if standing_in(view.dtype) else view
+
+    def _check_out(self, out: Any, primitive: Primitive, operands: Any) -> None:
+        if not torch.is_tensor(out):
+            raise TypeError(f"out must be a tensor here, not {type(out).__name__}")
+        target = self.first("out", out)
+        tensors = (each.array for each in (*operands, target) if each)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            raise TypeError(
+                "out cannot be used while autograd records and an operand needs gradients; "
+                "keep the result instead, or call it under torch.no_grad()"
+            )
+        TORCH.check_writable(out, None)
+        ((shape, dtype),) = primitive.results(primitive.plan(*operands), operands[0])
+        if target.shape != shape:
+            raise ValueError(f"out must have shape {shape}; its shape is {target.shape}")
+        with_dtype("out", target, dtype)
+
+
+def _device_of(array: Any) -> Any:
+    return array.device if torch.is_tensor(array) else CPU
+
+
+def _is_differentiated_or_mapped() -> bool:
+    """Forward mode and `torch.func` have rules only for the operator that gives a new tensor."""
+    in_forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return in_forward_mode or torch._C._are_functorch_transforms_active()

@@ -1,0 +1,182 @@
+"""`torch.ops.gpuidx.call`, which runs any primitive, and what torch needs to know about it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import _SingleLevelFunction
+
+from gpuidx._libraries import CPU
+from gpuidx._libraries.torch import TORCH, has_tangent
+from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
+from gpuidx._ops.call import naming_errors
+from gpuidx._ops.primitive import Primitive
+from gpuidx._rules.modes import DROP, ParsedMode
+from gpuidx._transforms import Algebra, Held, gradients, mapping
+from gpuidx._transforms.call import execute
+from gpuidx._transforms.text import from_text, to_text
+from gpuidx._transforms.torch_sizes import extent_of
+
+Operands = Sequence[Tensor | None]
+
+_LIBRARY = torch.library.Library("gpuidx", "FRAGMENT")
+_LIBRARY.define("call(str primitive, SymInt[] sizes, Tensor?[] operands) -> Tensor[]")
+# For `out=x`, which takes no gradients.
+_LIBRARY.define("write(Tensor x, str primitive, SymInt[] sizes, Tensor?[] others) -> Tensor")
+_LIBRARY.define("write_(Tensor(a!) x, str primitive, SymInt[] sizes, Tensor?[] others) -> ()")
+CALL = torch.ops.gpuidx.call.default
+WRITE, WRITE_IN_PLACE = torch.ops.gpuidx.write.default, torch.ops.gpuidx.write_.default
+
+_from_text = lru_cache(maxsize=1024)(from_text)
+
+
+def held(tensor: Tensor) -> Held:
+    return Held(tuple(map(extent_of, tensor.shape)), numpy_dtype(tensor.dtype), tensor)
+
+
+class TorchAlgebra(Algebra):
+    xp = torch
+
+    def __init__(self, function: str, device: torch.device) -> None:
+        super().__init__(function)
+        self.device = device
+
+    def results(self, primitive: Primitive, *arrays: Any) -> Sequence[Tensor]:
+        return CALL(*to_text(self.function, primitive), arrays)
+
+    def held(self, array: Tensor) -> Held:
+        return held(array)
+
+    def astype(self, array: Tensor, dtype: torch.dtype) -> Tensor:
+        return array.to(dtype)
+
+    def moved(self, array: Tensor, source: Any, target: Any) -> Tensor:
+        return array.movedim(source, target)
+
+    def constant(self, array: Tensor) -> Tensor:
+        return array.detach()
+
+    def backward_mode(self, mode: ParsedMode) -> ParsedMode:
+        # The forward pass has checked the indices, and a second check would wait for the GPU.
+        return DROP if mode.raises else mode
+
+    def each(self, primitive: Primitive, arrays: Any, mapped: Sequence[bool]) -> Sequence[Tensor]:
+        operands = mapping.entries(self, arrays, mapped)
+        empties = _empty_results(primitive, operands, arrays[0], leading=(0,))
+        size = len(arrays[mapped.index(True)])
+        columns = [a.unbind() if m else [a] * size for a, m in zip(arrays, mapped, strict=True)]
+        results = [self.results(primitive, *entry) for entry in zip(*columns, strict=True)]
+        return [*map(torch.stack, zip(*results, strict=True))] or empties
+
+
+class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
+    """`register_autograd` would fail under `torch.func.grad`, and give zeros under `jvp`."""
+
+    @staticmethod
+    def forward(text: str, sizes: Any, *arrays: Any) -> tuple[Tensor, ...]:
+        # An outer level of `torch.func` may have its own gradients to take.
+        with torch.enable_grad(), _set_fwd_grad_enabled(True):
+            return tuple(_below_autograd(text, sizes, arrays))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, results: Any) -> None:
+        text, sizes, *arrays = inputs
+        context.function, context.primitive = _read(text, sizes)
+        operands = [None if array is None else held(array) for array in arrays]
+        context.operands = [each and each._replace(array=None) for each in operands]
+        context.is_inexact = results[0].is_floating_point() or results[0].is_complex()
+        if context.is_inexact:
+            context.save_for_backward(*gradients.saved(context.primitive, operands, results[0]))
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Any, ...]:
+        algebra, wanted = TorchAlgebra(context.function, grad.device), context.needs_input_grad[2:]
+        found = gradients.gradients(
+            algebra, context.primitive, context.operands, context.saved_tensors, grad, wanted
+        )
+        return None, None, *found
+
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> None:
+        if context.is_inexact:
+            raise TypeError(
+                f"{context.function}: an operand needs gradients in forward mode, "
+                "but gpuidx has only reverse mode"
+            )
+
+
+def _read(text: str, sizes: Sequence[Any]) -> tuple[str, Primitive]:
+    return from_text(text, tuple(map(extent_of, sizes))) if sizes else _from_text(text, ())
+
+
+def _with_autograd(text: str, sizes: Any, operands: Any) -> list[Tensor]:
+    given = [tensor for tensor in operands if tensor is not None]
+    is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
+    if is_recorded or any(map(has_tangent, given)):
+        with enable_single_level_autograd_function():
+            return [*_Differentiable.apply(text, sizes, *operands)]
+    return _below_autograd(text, sizes, operands)
+
+
+def _below_autograd(text: str, sizes: Any, operands: Any) -> list[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        return CALL(text, sizes, operands)
+
+
+def _over_a_batch(info: Any, axes: Any, text: str, sizes: Any, operands: Any) -> Any:
+    function, primitive = _read(text, sizes)
+    algebra = TorchAlgebra(function, operands[0].device)
+    results = [*mapping.mapped_results(algebra, primitive, operands, axes[2])]
+    return results, [0] * len(results)
+
+
+def _run(text: str, sizes: Any, operands: Any, in_place: bool = False) -> list[Tensor]:
+    x = operands[0]
+    backend = TORCH.open(x.get_device() if x.is_cuda else CPU)
+    try:
+        views = [each if each is None else TORCH.view("", each, backend) for each in operands]
+        function, primitive = _read(text, sizes)
+        if not in_place:
+            return [TORCH.wrap(view, x) for view in execute(function, primitive, backend, views)]
+        if backend.overlaps_itself(views[0]):
+            raise ValueError(f"{function}: out has elements that overlap each other")
+        execute(function, primitive, backend, views, views[0], fresh=False)
+        return []
+    finally:
+        backend.close()
+
+
+def _write(x: Tensor, text: str, sizes: Any, others: Any) -> Tensor:
+    return _run(text, sizes, [x, *others])[0]
+
+
+def _write_in_place(x: Tensor, text: str, sizes: Any, others: Any) -> None:
+    _run(text, sizes, [x, *others], in_place=True)
+
+
+def _fake(text: str, sizes: Any, operands: Any) -> list[Tensor]:
+    function, primitive = _read(text, sizes)
+    with naming_errors(function):
+        described = [each if each is None else held(each) for each in operands]
+        return _empty_results(primitive, described, operands[0])
+
+
+def _empty_results(
+    primitive: Primitive, operands: Any, like: Tensor, leading: tuple[int, ...] = ()
+) -> list[Tensor]:
+    described = primitive.results(primitive.plan(*operands), operands[0])
+    return [like.new_empty((*leading, *shape), dtype=TORCH_DTYPES[d]) for shape, d in described]
+
+
+_LIBRARY.impl("call", _run, "CompositeExplicitAutograd")
+_LIBRARY.impl("call", _with_autograd, "Autograd")
+_LIBRARY.impl("write", _write, "CompositeExplicitAutograd")
+_LIBRARY.impl("write_", _write_in_place, "CompositeExplicitAutograd")
+torch.library.register_fake(CALL, _fake, lib=_LIBRARY)
+torch.library.register_fake(WRITE, lambda x, *arguments: x.new_empty(x.shape), lib=_LIBRARY)
+torch.library.register_fake(WRITE_IN_PLACE, lambda *arguments: None, lib=_LIBRARY)
+torch.library.register_vmap(CALL, _over_a_batch, lib=_LIBRARY)

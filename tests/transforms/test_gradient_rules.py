@@ -1,0 +1,118 @@
+"""What finite differences cannot judge: ties, NaNs, and the bits of backward sums."""
+
+import math
+
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import gpuidx
+from tests.helpers import assert_same_bits
+from tests.libraries.test_torch import to_numpy, to_tensor
+
+NAN, TINY = math.nan, 1e-45
+
+
+def by_torch(function, slopes, *arrays):
+    leaves = [to_tensor(array).requires_grad_() for array in arrays]
+    return [*map(to_numpy, torch.autograd.grad(function(*leaves), leaves, to_tensor(slopes)))]
+
+
+def by_jax(function, slopes, *arrays):
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(lambda s, *a: jax.vjp(function, *a)[1](s))(slopes, *arrays)
+
+
+@pytest.fixture(params=[by_torch, by_jax])
+def gradients(request):
+    def listed(function, *lists, dtype=np.float32):
+        found = request.param(function, *(np.array(values, dtype) for values in lists))
+        return [np.asarray(each, np.float64).tolist() for each in found]
+
+    return listed
+
+
+def test_only_the_update_that_wins_an_overwrite_gets_a_gradient(gradients):
+    found = gradients(
+        lambda x, u: gpuidx.scatter(x, [0, 2, -3, 9], u, mode="drop"), [1, 2, 3], [0] * 3, [7] * 4
+    )
+    assert found == [[0, 2, 0], [0, 3, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("x", "updates", "include_self", "wanted"),
+    [
+        (5, [5, 1, 5], True, [[2], [2, 0, 2]]),
+        (5, [5, 1, 5], False, [[0], [3, 0, 3]]),
+        (NAN, [9, -NAN, 1], True, [[3], [0, 3, 0]]),
+        (NAN, [9, 2, 1], False, [[0], [6, 0, 0]]),
+        (-0.0, [0.0, -0.0, 0.0], True, [[0], [3, 0, 3]]),
+        (0, [TINY, 0, -1], True, [[0], [6, 0, 0]]),
+        (-math.inf, [-math.inf] * 3, False, [[0], [2, 2, 2]]),
+    ],
+)
+def test_ties_share_a_gradient_by_the_folds_ranking(gradients, x, updates, include_self, wanted):
+    def scatter(x, u):
+        return gpuidx.scatter(x, [0, 0, 0], u, reduction="max", include_self=include_self)
+
+    assert gradients(scatter, [6], [x], updates) == wanted
+    if not include_self:
+        found = gradients(lambda u: gpuidx.segment_reduce(u, [0, 3], reduction="max"), [6], updates)
+        assert found == wanted[1:]
+
+
+@pytest.mark.parametrize("reduction", [None, "add", "mean", "min"])
+def test_an_ignored_update_gets_no_gradient_and_spoils_none(gradients, reduction):
+    def scatter(x, u):
+        return gpuidx.scatter(x, [1, -1], u, reduction=reduction, include_self=False, mode="pad")
+
+    assert gradients(scatter, [3, 4], [NAN, NAN], [0, NAN]) == [[3, 0], [4, 0]]
+
+
+def test_no_nan_leaks_from_behind_padding_or_from_outside_the_segments(gradients):
+    def bags(x, w):
+        return gpuidx.segment_reduce(x, [1, 3, 4], indices=[2, 0, -1, 9, 2], weights=w, mode="pad")
+
+    found = gradients(bags, [2, NAN], [5, NAN, NAN], [NAN, 3, NAN, NAN, NAN])
+    assert found == [[6, 0, 0], [0, 10, 0, 0, 0]]
+
+
+def test_segments_that_overlap_have_no_gradient(gradients):
+    with pytest.raises(Exception, match="segment_reduce: segments that overlap have no gradient"):
+        gradients(lambda x: gpuidx.segment_reduce(x, [0, 2, 1, 3], mode="drop"), [1] * 3, [1] * 3)
+
+
+@pytest.mark.parametrize(("exact", "wanted"), [(False, 1), (True, 2)])
+def test_backward_sums_are_in_order_or_exact(gradients, exact, wanted):
+    def bags(x):
+        return gpuidx.segment_reduce(x, None, indices=[[0]] * 4, exact=exact)
+
+    def spread(x, u):
+        return gpuidx.scatter(x, [0, 1, 2, 3], u, reduction="add", exact=exact)
+
+    slopes = [1e8, 1, -1e8, 1]
+    assert gradients(bags, slopes, [0]) == [[wanted]]
+    assert gradients(spread, slopes, [0] * 4, [0])[1] == [wanted]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_mean_of_more_updates_than_a_16_bit_float_can_count(gradients, dtype):
+    def mean(x, u):
+        return gpuidx.scatter(x, [0] * 2**17, u, reduction="mean", include_self=False)
+
+    assert gradients(mean, [1024], [0], [1], dtype=dtype) == [[0], [1024]]
+
+
+def test_both_libraries_give_the_same_bits():
+    random = np.random.default_rng(0)
+    indices, offsets = random.integers(0, 9, 500, np.int32), np.int32([0, 100, 100, 500])
+    x, slopes = (random.standard_normal((n, 40)).astype(ml_dtypes.bfloat16) for n in (9, 3))
+    weights = random.standard_normal(500, np.float32)
+
+    def bags(x, w):
+        return gpuidx.segment_reduce(x, offsets, indices=indices, weights=w)
+
+    for found in zip(*(by(bags, slopes, x, weights) for by in (by_torch, by_jax)), strict=True):
+        assert_same_bits(*found)

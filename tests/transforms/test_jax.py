@@ -1,0 +1,154 @@
+"""The functions under jax.jit, jax.grad and jax.vmap."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+import gpuidx
+from gpuidx._backends.cuda import runtime
+from gpuidx._transforms import jax_buffers, jax_call
+from tests.emulator.foreign import jax_cuda
+from tests.helpers import as_tuple, assert_same_bits, peak_bytes
+from tests.libraries.test_jax import jax_device
+from tests.transforms.calls import DIFFERENTIABLE, SAMPLES, batches, of_floats
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+def assert_equal(results, wanted):
+    for result, right in zip(as_tuple(results), as_tuple(wanted), strict=True):
+        assert_same_bits(result, np.asarray(right, jax.dtypes.canonicalize_dtype(right.dtype)))
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_jit_and_vmap_keep_the_eager_bits(name, platform):
+    sample = SAMPLES[name]
+    arrays, listed = sample.arrays(dtype="float32"), list(batches(sample, "float32"))
+
+    @jax.jit
+    def all_ways(arrays, operands):
+        mapped = [jax.vmap(sample.function, each[0]) for each in listed]
+        return sample.function(*arrays), [f(*o) for f, o in zip(mapped, operands, strict=True)]
+
+    given = jax.device_put((arrays, [operands for _, operands, _ in listed]), jax_device(platform))
+    plain, mapped = all_ways(*given)
+    assert_equal(plain, sample.function(*arrays))
+    for results, (_, _, wanted) in zip(mapped, listed, strict=True):
+        assert_equal(results, tuple(wanted))
+
+
+@pytest.mark.slow
+def test_gradients_of_two_orders_match_finite_differences():
+    # One program for them all, since each compile takes a while.
+    parts = [of_floats(SAMPLES[name], SAMPLES[name].arrays()) for name in DIFFERENTIABLE]
+
+    @jax.jit
+    def function(floats):
+        return [each(*own) for (each, _), own in zip(parts, floats, strict=True)]
+
+    with jax.enable_x64():
+        check_grads(function, ([floats for _, floats in parts],), 2, modes=["rev"], eps=1e-6)
+
+
+def test_outside_jit_a_call_runs_at_once_and_raises_our_own_error():
+    def loss(x, indices):
+        return gpuidx.gather(x, indices).sum()
+
+    indices = np.int32([[2, 2], [0, 1]])
+    found = jax.vmap(jax.grad(loss), (None, 0))(jnp.ones(3), indices)
+    assert found.tolist() == [[0, 0, 2], [1, 1, 0]]
+    with pytest.raises(IndexError, match=r"^gather: indices\[0\] is 2, but axis 0 of x has size 2"):
+        jax.grad(loss)(jnp.ones(2), indices[0])
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.grad])
+def test_under_jit_a_bad_index_fails_with_our_message(transform):
+    function = jax.jit(transform(lambda x, i: gpuidx.take(x, i).sum()))
+    with pytest.raises(Exception, match=r"IndexError: take: indices\[1\] is 7, but axis 0 of x"):
+        function(jnp.ones(3), jnp.array([0, 7])).block_until_ready()
+    assert function(jnp.ones(3), jnp.array([0, 1])).sum() == 2
+
+
+def test_under_jit_nothing_is_copied_and_a_donated_x_is_written_in_place():
+    def step(x, indices):
+        return gpuidx.scatter(x, indices, gpuidx.gather(x, indices) + 1)
+
+    x, indices = jnp.zeros((1000, 1000), ml_dtypes.bfloat16), jnp.array([3])
+    function = jax.jit(step)
+    assert peak_bytes(lambda: function(x, indices).block_until_ready()) < x.nbytes / 10
+    assert not x.any()
+    donating = jax.jit(step, donate_argnums=0)
+    assert donating.lower(x, indices).compile().memory_analysis().temp_size_in_bytes < x.nbytes / 10
+    address = x.unsafe_buffer_pointer()
+    result = donating(x, indices)
+    assert (result.unsafe_buffer_pointer(), result[3, 0]) == (address, 1)
+
+
+def test_scan_and_checkpoint():
+    @jax.checkpoint
+    def step(x, index):
+        return gpuidx.at(x)[index].add(gpuidx.gather(x, 0)), None
+
+    def loss(x):
+        return jax.lax.scan(step, x, jnp.array([0, 1, 1]))[0].sum()
+
+    assert jax.jit(jax.grad(loss))(jnp.ones(2)).tolist() == [6, 1]
+
+
+def test_a_numpy_table_takes_traced_indices():
+    assert jax.jit(lambda i: gpuidx.gather(np.float32([5, 6]), i))(1) == 6
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("^gather: out cannot be used", lambda x: gpuidx.gather(x, 0, out=x)),
+        ("^gather: axis must be known", lambda x: gpuidx.gather(x, 0, axis=x[0].astype(int))),
+        ("^gather: indices needs dtype int64", lambda x: gpuidx.gather(x, 2**32, mode="drop")),
+        ("^gather: x needs dtype float64", lambda x: gpuidx.gather(np.ones(2), x.astype(int))),
+        ("^gather: x has dtype int4", lambda x: gpuidx.gather(x.astype(jnp.int4), 0)),
+        ("^at.get: a mask must be counted", lambda x: gpuidx.at(x)[x > 0].get()),
+        ("forward-mode", jax.jacfwd(lambda x: gpuidx.gather(x, 0))),
+        ("a product has no gradient", jax.jacrev(lambda x: gpuidx.at(x)[0].multiply(2))),
+    ],
+)
+def test_what_cannot_be_traced_is_refused(message, call):
+    with pytest.raises(TypeError, match=message):
+        jax.jit(call)(jnp.ones(2))
+
+
+@pytest.mark.parametrize("name", ["scatter/add/True", "gather", "group", "segment_argmax"])
+def test_on_a_gpu_a_call_works_in_xlas_buffers_and_on_its_stream(emulated, name):
+    def on_gpu(function, primitive, context, results, operands):
+        with (
+            jax_cuda(emulated) as xla,
+            mock.patch.object(runtime, "external_stream", emulated.stream_at),
+        ):
+            lent = [
+                [b and xla.put(np.asarray(b)) for b in buffers] for buffers in (results, operands)
+            ]
+            # Work on any other stream would be a fault, since that one is not waited for.
+            with mock.patch.object(
+                type(lent[0][0]), "__dlpack__", lambda b, **_: b._bits.__dlpack__()
+            ):
+                context = SimpleNamespace(stream=xla.stream.ptr)
+                jax_buffers.fill_buffers(function, primitive, context, *lent)
+            for buffer, result in zip(results, lent[0], strict=True):
+                np.asarray(buffer)[...] = xla.get(result)
+
+    sample = SAMPLES[name]
+    arrays = sample.arrays(dtype="float32")
+    with mock.patch.object(jax_call, "fill_buffers", on_gpu):
+        assert_equal(jax.jit(lambda *a: sample.function(*a))(*arrays), sample.function(*arrays))
+    assert emulated.counts.launches
