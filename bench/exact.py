@@ -3,18 +3,18 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-import gpuidx
 from bench import contest
 from bench.contest import Contender, Pace
+from bench.peers import Run
 from bench.tables import markdown
 from gpuidx._backends.cpu import settings
 from gpuidx._backends.cpu.compiled import describe_engine
 from gpuidx._rules.types import HostArray
 from gpuidx.conformance._calls import HostCall, call
+from gpuidx.conformance._cases.builders import with_options
 from gpuidx.conformance._machine import processor
 
 PACE = Pace(rounds=7, turn_seconds=0.02, idle_seconds=0.01, most_seconds=0.5)
@@ -94,12 +94,15 @@ JOBS: dict[str, Callable[[Inputs], HostCall]] = {
 
 def cost(made: HostCall, pace: Pace, checks: bool) -> str:
     """The right answer is the NumPy engine's, which sums by another method."""
-    exact: Any = partial(contest.our_idiom, exact=True)
+
+    def exact(given: HostCall) -> list[Run]:
+        return contest.our_idiom(with_options(given, exact=True))
+
     with settings.override(compiled=False):
         wanted = exact(made)[0]() if checks else np.empty(0)
     entered = [
         Contender("ordered", contest.our_idiom, np.asarray, is_checked=False),
-        Contender(gpuidx.__name__, exact, np.asarray, is_checked=checks),
+        Contender("gpuidx", exact, np.asarray, is_checked=checks),
     ]
     ordered, ours = contest.hold(made, wanted, entered, pace).values()
     if not (ordered.seconds and ours.seconds):

@@ -4,6 +4,10 @@
 
 #include "../exact_sums.h"
 
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
+#error "A compiler that may regroup additions would take their errors for zero."
+#endif
+
 #define NOT_INLINED __attribute__((noinline))
 
 template <class Format> class FullSum {
