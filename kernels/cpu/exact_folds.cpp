@@ -13,6 +13,12 @@ template <class Fold> struct ThinLoops : Reading<Fold> {
   // Gives how many there were.
   template <class Take>
   DEVICE static i64 each_term(const ThinSegments& thin, Span span, Take take) {
+    if (!thin.index_size && thin.weights == Weights::kNone) {
+      for (i64 p = span.begin; p < span.end; ++p) {
+        take(Reading<Fold>::term(thin.x + p * thin.rows.stride));
+      }
+      return larger<i64>(span.length(), 0);
+    }
     i64 count = 0;
     for (i64 p = span.begin; p < span.end; ++p) {
       u64 row = p;
