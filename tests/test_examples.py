@@ -21,6 +21,7 @@ import gpuidx
 import message_passing
 import onnx_model
 import paged_cache
+import training
 from gpuidx._backends.cuda import tuning
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
@@ -191,6 +192,15 @@ def test_embedding_bags_like_torch():
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_command_line(capsys, example, ending, place):
     assert ending in output_of(example, capsys, "--device", place)[-1]
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_model_that_is_trained_twice_has_the_same_digest(capsys, place):
+    first, second, counts = output_of(training, capsys, "--device", place)
+    assert first.removeprefix("run 1") == second.removeprefix("run 2")
+    assert float(first.split()[3]) > float(first.split()[5].rstrip(","))
+    assert "scatter_add" in counts
+    assert counts.endswith("missed: {}")
 
 
 def small_decode(xp):

@@ -6,6 +6,7 @@ emulator's memory, and take the place of their streams and allocators.
 
 import ctypes
 import math
+import warnings
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 
 from gpuidx._libraries import torch_cuda as adapter
+from gpuidx.torch import _bad_indices
 from tests.emulator import native
 
 CAPTURE_GLOBAL = 0
@@ -59,9 +61,10 @@ def torch_cuda(gpu):
             state.graph_memory.append(memory)
         return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
 
-    def empty(shape, *, dtype, device):
-        if torch.device(device).type != "cuda":
-            return host_empty(shape, dtype=dtype, device=device)
+    def empty(*shape, dtype=None, device=None, **options):
+        if device is None or torch.device(device).type != "cuda":
+            return host_empty(*shape, dtype=dtype, device=device, **options)
+        (shape,) = shape
         size = math.prod(shape) * dtype.itemsize
         state.bytes_filled += size * torch.are_deterministic_algorithms_enabled()
         tensor = host_empty(0, dtype=dtype).set_(untyped_storage(size, device=device), 0, shape)
@@ -113,8 +116,12 @@ def torch_cuda(gpu):
     with (
         mock.patch.object(torch, "empty", empty),
         mock.patch.object(adapter, "UntypedStorage", untyped_storage),
+        mock.patch.multiple(_bad_indices, _flags={}, _devices=set()),
         mock.patch.multiple(
             torch.cuda,
+            synchronize=lambda device: gpu.stream_at(
+                current_stream(device).cuda_stream
+            ).synchronize(),
             current_stream=current_stream,
             device=device_guard,
             is_initialized=lambda: True,
@@ -124,6 +131,44 @@ def torch_cuda(gpu):
         yield SimpleNamespace(
             put=put, write=write, get=get, stream=stream, capture=capture, state=state
         )
+
+
+@contextmanager
+def every_tensor_on(gpu):
+    """Let whole models run: each tensor claims to be on the GPU, and moves there once gpuidx looks
+    at it. torch's own operators run on the host, and those that would wait on a GPU count as waits.
+    """
+    view_of = adapter.view_of
+
+    def move_and_view(tensor, dtype):
+        storage = tensor.untyped_storage()
+        if (size := storage.nbytes()) and not native.library().owner(storage.data_ptr(), size):
+            memory = _memory(gpu, size, gpu.stream_at(torch.cuda.current_stream(0).cuda_stream))
+            ctypes.memmove(memory, storage.data_ptr(), size)
+            storage._swap_data_ptr_(torch.frombuffer(memory, dtype=torch.uint8).untyped_storage())
+        if size:
+            native.library().mark_written(storage.data_ptr(), size)
+        return view_of(tensor, dtype)
+
+    def waiting(operator):
+        kernel = torch.library.get_kernel(operator, "CPU")
+
+        def wait_and_run(keys, *arguments):
+            gpu.stream_at(torch.cuda.current_stream(0).cuda_stream).synchronize()
+            return kernel.call_boxed(keys, *arguments)
+
+        return wait_and_run
+
+    with (
+        torch_cuda(gpu) as tensors,
+        torch.library._scoped_library("aten", "IMPL") as library,
+        mock.patch.object(adapter, "view_of", move_and_view),
+        mock.patch.multiple(torch.Tensor, is_cuda=True, is_cpu=False, get_device=lambda _: 0),
+    ):
+        with warnings.catch_warnings(action="ignore"):
+            for operator in "aten::_local_scalar_dense", "aten::nonzero":
+                library.impl(operator, waiting(operator), "CPU", with_keyset=True)
+        yield tensors
 
 
 @contextmanager

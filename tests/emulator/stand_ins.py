@@ -1,5 +1,6 @@
 """Takes the place of each part of CuPy that needs a driver, under CuPy's own names."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -50,6 +51,16 @@ class RawKernel:
         gpu.launch(stream, self._name, self._kernel, packed.tobytes(), blocks, threads, shared_mem)
 
 
+class _HostAllocation:
+    """Pinned memory, which any stream of any device may write at any time."""
+
+    def __init__(self, gpu):
+        self._gpu = gpu
+
+    device_id = property(lambda self: self._gpu.thread.device_id)
+    written = used = property(lambda self: Counter())
+
+
 def _raw_module(gpu, *, code, options=(), name_expressions=()):
     def get_function(name):
         assert name in name_expressions, "CuPy finds a C++ kernel only by a listed expression"
@@ -77,7 +88,16 @@ def _runtime_functions(gpu):
         }
         move[kind](gpu.stream_at(stream), target, source, size)
 
+    def host_alloc(size, flags):
+        assert flags == cudart.hostAllocPortable | cudart.hostAllocMapped
+        if any(stream.graph for stream in gpu._all_streams()):
+            raise KernelFault("host memory is pinned during a capture")
+        address = native.library().allocate(size)
+        gpu._allocations[address] = _HostAllocation(gpu)
+        return address
+
     return {
+        "hostAlloc": host_alloc,
         "getDevice": lambda: gpu.thread.device_id,
         "setDevice": set_device,
         "getDeviceCount": lambda: gpu.device_count,
