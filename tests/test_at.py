@@ -149,6 +149,7 @@ def test_dask_writes_a_scalar_through_a_lazy_mask_and_refuses_to_count_one():
         11,
     ]
     assert at(x)[1:, x[0] > 2].add(9)[:, 3].compute().tolist() == [3, 16, 20]
+    assert at(x[:0])[x[:0] > 1].set(0).compute().shape == (0, 4)
     with pytest.raises(TypeError, match="a mask must be counted"):
         at(x)[x > 1].get()
     with pytest.raises(TypeError, match="cannot hold True"):
@@ -161,6 +162,9 @@ def test_other_containers_serve_in_a_key():
     x = np.arange(4)
     assert at(x)[pd.Series([3, 0])].get().tolist() == [3, 0]
     assert at(x)[pd.Series(x) > 1].set(9).tolist() == [0, 1, 9, 9]
+    for mask in (x > 1).data, pd.Index(x > 1):
+        assert at(x)[mask].get().tolist() == [2, 3]
+    assert at(x[None])[pd.DataFrame([x > 1])].get().tolist() == [2, 3]
     for masked in np.ma.array([0]), np.ma.array(x > 1), [np.ma.array(True, mask=True)] * 4:
         with pytest.raises(TypeError, match="masked"):
             at(x)[masked].get()
@@ -207,6 +211,15 @@ def test_a_scalar_through_a_mask_is_one_launch_and_no_wait(emulated):
     at(x)[mask].set(0, out=x)
     assert (kernels_run(emulated), emulated.counts.syncs) == (["overwrite_all"], 0)
     assert_same_bits(emulated.get(x), np.where(host > 0, 0, host))
+
+
+@pytest.mark.parametrize("key", [np.arange(6000) % 3 == 0, np.s_[::2]], ids=["mask", "slice"])
+def test_a_fold_into_short_rows_gives_a_block_many_of_them(emulated, key):
+    x = emulated.put(np.zeros((6000, 3), np.float32))
+    at(x)[key if isinstance(key, slice) else emulated.put(key)].add(1, out=x)
+    assert (emulated.counts.launches, emulated.counts.syncs) == (1, 0)
+    assert emulated.counts.busiest_block > 256
+    assert emulated.get(x).sum() == np.ones((6000, 3))[key].size
 
 
 def test_only_a_counted_mask_or_a_raising_index_is_refused_in_a_capture(gpu):

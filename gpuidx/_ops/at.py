@@ -156,7 +156,8 @@ class _Lookup(NamedTuple):
         if self.form == "mask":
             indices = arguments.array("a mask", self.indices)
         else:
-            indices = read_indices(arguments, self.indices, self.mode, x.shape)
+            name = "indices" if self.form == "array" else "a mask"
+            indices = read_indices(arguments, self.indices, self.mode, x.shape, name)
         pattern, position = self.subscript.pattern(arguments), self.subscript.position
         if self.form == "mask":
             pattern = tuple("mask" if part == "index" else part for part in pattern)
@@ -181,7 +182,7 @@ def _checked_write(
 def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: bool) -> _Lookup:
     with naming_errors(function):
         subscript, mode = parse(key, len(x.shape)), parse_mode(mode_name)
-    if writes_scalar and _is_one_mask(subscript):
+    if writes_scalar and _is_one_mask(subscript, x):
         return _Lookup(subscript, "mask", subscript.arrays[0][1], DROP, mode)
     arrays, bools = [], list(subscript.least)
     for axes, array in subscript.arrays:
@@ -204,12 +205,15 @@ def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: boo
     return _Lookup(subscript, "tuples", array, PAD, mode, least)
 
 
-def _is_one_mask(subscript: Subscript) -> bool:
+def _is_one_mask(subscript: Subscript, x: Any) -> bool:
     if len(subscript.arrays) != 1 or (0,) in subscript.least:
         return False
     ((axes, mask),) = subscript.arrays
-    is_empty = isinstance(axes, int) or any(type(n) is int and not n for n in mask.shape)
-    return not (is_empty or isinstance(mask, ListedMask))
+    if isinstance(axes, int) or isinstance(mask, ListedMask):
+        return False
+    # An extent of 0 need not match its axis, and then the mask cannot be laid over x.
+    empty = (axis for axis, n in zip(axes, mask.shape, strict=True) if type(n) is int and not n)
+    return all(type(x.shape[axis]) is int and not x.shape[axis] for axis in empty)
 
 
 def _coordinates_of(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> Any:
@@ -220,6 +224,10 @@ def _coordinates_of(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> 
         coordinates = perform(function, Nonzero.checked, None, mask)
     with naming_errors(function):
         for axis, extent in zip(axes, mask.shape, strict=True):
-            if extent and extent != x.shape[axis]:  # NumPy lets an extent of 0 pass
-                raise mask_mismatch(extent, axis, x.shape[axis])
+            try:
+                size = int(x.shape[axis])
+            except TypeError as error:
+                raise TypeError(f"a mask must fit axis {axis} of x, but {error}") from None
+            if extent and extent != size:  # NumPy lets an extent of 0 pass
+                raise mask_mismatch(extent, axis, size)
     return coordinates

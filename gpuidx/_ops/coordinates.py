@@ -117,7 +117,7 @@ def _each(axes: Selected) -> tuple[int, ...]:
 
 
 def _name(axes: Selected) -> str:
-    return f"the indices for axis {axes}" if isinstance(axes, int) else "a mask"
+    return f"the key for axis {axes}" if isinstance(axes, int) else "a mask"
 
 
 def _column(array: Any, number: int) -> Any:

@@ -9,7 +9,7 @@ from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
 from gpuidx._ops.primitive import AnyBackend, Checked
 from gpuidx._ops.segments import Segmented, as_lists, read_segments
-from gpuidx._rules.dtypes import Fold, fold_of
+from gpuidx._rules.dtypes import Fold, fold_of, name_of
 from gpuidx._rules.modes import ParsedMode, parse_mode
 from gpuidx._rules.types import Array, DType, Mode, Shape
 
@@ -29,7 +29,14 @@ class SegmentExtreme(Segmented):
     ) -> Checked:
         mode = parse_mode(mode)
         operands = read_segments(arguments, x, offsets, indices, mode)
-        return cls(fold_of(operands[0].dtype, reduction), mode), operands
+        dtype = operands[0].dtype
+        try:
+            return cls(fold_of(dtype, reduction), mode), operands
+        except TypeError:
+            raise TypeError(
+                f"x must be bool, an integer, float16, bfloat16, float32 or float64; its dtype is "
+                f"{name_of(dtype)}"
+            ) from None
 
     @property
     def name(self) -> str:

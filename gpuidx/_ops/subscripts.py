@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuidx._ops.arguments import Arguments, is_array
 from gpuidx._ops.coordinates import Selected
-from gpuidx._rules import scalars
+from gpuidx._rules import containers, scalars
 from gpuidx._rules.keys import Pattern
 from gpuidx._rules.types import HostArray, Shape
 
@@ -89,6 +89,8 @@ def _classified(part: Any) -> tuple[str, Any]:
         first = first[0]
     if isinstance(first, str):
         raise TypeError(f"a key cannot hold the field name {first!r}; pass x[{first!r}] to `at`")
+    if not isinstance(first, int | range) and not hasattr(first, "dtype"):
+        first = containers.as_array("the key", first)
     if not (isinstance(first, bool) or _holds_bools(first)):
         return "array", part
     mask = scalars.values("a mask", part, np.dtype(bool))

@@ -101,7 +101,7 @@ struct Nest {
     axes.push({item_size, 1, 0, 1});
     merge();
     const Axis bytes = innermost();
-    if (bytes.place != 1 || bytes.index != 0 || bytes.value != 1) return 1;
+    if (!bytes.extent || bytes.place != 1 || bytes.index != 0 || bytes.value != 1) return 1;
     const i64 word = smaller<i64>(bytes.extent & -bytes.extent, sizeof(u128));
     axes.pop();
     if (word < bytes.extent) axes.push({bytes.extent / word, word, 0, word});

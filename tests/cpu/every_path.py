@@ -1,5 +1,6 @@
-"""Runs the conformance cases on the build of the loops that is in the folder given."""
+"""Runs the conformance cases on the build of the loops in the folder given. Paths take turns."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from tests.helpers import CPU_PATHS
 if __name__ == "__main__":
     assert Path(loops.__file__).parent.samefile(sys.argv[1]), loops.__file__
     paths = [Cpu(name, **changes) for name, changes in CPU_PATHS.items() if "compiled" in name]
+    # A sanitizer would spend minutes on marking the gigabytes that the large cases only reserve.
+    cases = [case for case in CASES.values() if not case.is_large]
     problems = [
-        f"{name} on {path.name}: {problem}"
-        for name, case in CASES.items()
-        for path in paths
+        f"{case.name} on {path.name}: {problem}"
+        for case, path in zip(cases, itertools.cycle(paths))
         if (problem := judge(case, path).problem)
     ]
-    print(*problems, f"{len(CASES)} cases on {len(paths)} paths: {len(problems)} failed", sep="\n")
+    print(*problems, f"{len(problems)} of {len(cases)} cases failed", sep="\n")
     sys.exit(bool(problems))

@@ -85,3 +85,12 @@ def test_two_million_half_float_adds_in_place_need_under_64_mb():
 def test_empty_indices_are_never_read():
     indices = np.ndarray((1, 0), np.int8, np.full(4, 99, np.int8), 0, (0, 0))
     assert gpuidx.gather_elements(np.zeros((3, 2)), indices).shape == (1, 0)
+
+
+@pytest.mark.parametrize("reduction", [None, "add", "mean"])
+@pytest.mark.parametrize("empty", [np.s_[:, :0], np.s_[:, :, :0]], ids=["middle", "last"])
+@pytest.mark.usefixtures("_engine")
+def test_empty_rows_that_keep_their_strides_write_nothing(empty, reduction):
+    whole, updates = np.zeros((3, 2, 4), np.float32), np.ones((1, 2, 4), np.float32)
+    gpuidx.scatter(whole[empty], [0], updates[empty], reduction=reduction, out=whole[empty])
+    assert not whole.any()

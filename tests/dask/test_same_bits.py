@@ -3,6 +3,7 @@
 import zlib
 
 import dask
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ def is_supported(call):
     is_segment = call.function.startswith(("group", "segment_"))
     parts = call.args[1 + (call.function != "at.get") :] if call.function.startswith("at.") else ()
     has_mask = any(
-        part is True or part is False or getattr(part, "dtype", 0) == bool for part in parts
+        part is True or part is False or getattr(part, "dtype", 0) == np.bool_ for part in parts
     )
     is_vast = any(array.size > 2**24 for array in call.arrays().values())  # Dask would copy it
     return (

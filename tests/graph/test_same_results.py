@@ -29,7 +29,7 @@ def is_for_programs(case):
     if case.name.startswith("error/"):
         return case.name.startswith("error/range/")
     # It counts no mask, and cannot take a multiple of a named size from an int.
-    is_counted = "mask" in case.name and not case.name.endswith(("at/mask/set_scalar/raise"))
+    is_counted = "mask" in case.name and not case.name.endswith("at/mask/set_scalar/raise")
     return not (is_counted and case.name.startswith("at/")) and "huge_ints" not in case.name
 
 

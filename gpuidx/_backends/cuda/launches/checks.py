@@ -24,7 +24,7 @@ LOADS = 4
 
 # As in indices.cuh.
 _READINGS = {"raise": 0, "ignore": 0, "clip": 1, "wrap": 2}
-_MASK = 3
+MASK = 3
 
 
 class CheckIndicesArgs(NamedTuple):
@@ -47,7 +47,7 @@ def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: ParsedMode) -> 
         _integers(index),
         flag=0,
         counts_from_end=mode.counts_from_end and index.kind == "i",
-        reading=_MASK if index.kind == "b" else _READINGS[mode.stray],
+        reading=MASK if index.kind == "b" else _READINGS[mode.stray],
         component_count=len(components),
         component_step=index.strides[-1] if tupled else 0,
         components=components,
