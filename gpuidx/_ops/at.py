@@ -7,7 +7,7 @@ import numpy as np
 from gpuidx._backends.cpu import shortcuts
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._ops.arguments import Arguments
-from gpuidx._ops.call import naming_errors
+from gpuidx._ops.call import CONTRACT_ERRORS, name_error, naming_errors
 from gpuidx._ops.coordinates import Coordinates, Nonzero
 from gpuidx._ops.eager import perform
 from gpuidx._ops.gathers import Gather
@@ -180,8 +180,11 @@ def _checked_write(
 
 
 def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: bool) -> _Lookup:
-    with naming_errors(function):
+    try:
         subscript, mode = parse(key, len(x.shape)), parse_mode(mode_name)
+    except CONTRACT_ERRORS as error:
+        name_error(function, error)
+        raise
     if writes_scalar and _is_one_mask(subscript, x):
         return _Lookup(subscript, "mask", subscript.arrays[0][1], DROP, mode)
     arrays, bools = [], list(subscript.least)
@@ -192,8 +195,10 @@ def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: boo
             bools.append((array.shape[0],))
         else:
             arrays.append((axes, array))
-    with naming_errors(function):
-        least = broadcast_shapes((), *bools)
+    least: Shape = ()
+    if bools:
+        with naming_errors(function):
+            least = broadcast_shapes(*bools)
     if not arrays:
         return _Lookup(subscript, "none", 0, DROP, mode, least)
     if len(arrays) > 1:

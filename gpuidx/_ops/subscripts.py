@@ -7,8 +7,8 @@ import numpy as np
 from gpuidx._ops.arguments import Arguments, is_array
 from gpuidx._ops.coordinates import Selected
 from gpuidx._rules import containers, scalars
-from gpuidx._rules.keys import Pattern
-from gpuidx._rules.types import HostArray, Shape
+from gpuidx._rules.keys import UNCUT, Pattern
+from gpuidx._rules.types import WHOLE, HostArray, Shape
 
 
 class Subscript(NamedTuple):
@@ -53,7 +53,7 @@ def parse(key: Any, rank: int) -> Subscript:
             continue
         entries = [part]
         if kind == "ellipsis":
-            entries = [slice(None)] * (rank - named)
+            entries = [WHOLE] * (rank - named)
         elif kind == "array":
             entries = ["index"]
             arrays.append((axis, part))
@@ -100,13 +100,16 @@ def _classified(part: Any) -> tuple[str, Any]:
 
 
 def _holds_bools(value: Any) -> bool:
-    """Every library's name for the dtype ends alike."""
-    return str(getattr(value, "dtype", "")).rpartition(".")[2] in ("bool", "boolean")
+    dtype = getattr(value, "dtype", "")
+    # Printing a NumPy dtype is slow. Every other library's name for bool ends alike.
+    return dtype.kind == "b" if hasattr(dtype, "kind") else str(dtype).endswith(".bool")
 
 
 def _read(arguments: Arguments, part: Any) -> Any:
     if part is None or isinstance(part, str):
         return part
+    if part is WHOLE:
+        return UNCUT
     if not isinstance(part, slice):
         return arguments.integer("an index", part)
     start, stop, step = (

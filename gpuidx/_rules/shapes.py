@@ -84,6 +84,7 @@ def check_entries(x: Shape, axes: Shape, indices: Shape, of: str = "x") -> None:
             raise IndexError(f"{place} 0, so no index is valid, even clipped or wrapped")
 
 
+@_cached
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))

@@ -1,4 +1,4 @@
-"""The commonest reads of plain NumPy arrays, where the general path costs more than the work.
+"""The commonest calls on plain NumPy arrays, where the general path costs more than the work.
 
 This raises nothing. At anything out of the ordinary it declines, and the general path takes over.
 """
@@ -7,11 +7,12 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from numpy import ndarray
+from numpy import empty, may_share_memory, ndarray
 
 from gpuidx._backends.cpu import settings
-from gpuidx._backends.cpu.compiled import loops, tuning_of
+from gpuidx._backends.cpu.compiled import fold_of, indexing_of, loops, mode_of, tuning_of
 from gpuidx._rules import shapes
+from gpuidx._rules.dtypes import writing_of
 from gpuidx._rules.modes import MODES
 from gpuidx._rules.types import DType, Shape
 
@@ -32,6 +33,33 @@ def gather(
         return x.take(indices, axis)
     except IndexError:
         return None
+
+
+def scatter(x: Any, indices: Any, updates: Any, out: Any, *options: Any) -> Any:
+    """Give the result, or None. The options are those of `_scatter_plan`, after the layouts."""
+    if not (type(indices) is type(updates) is ndarray and (tuning := tuning_of(settings.current))):
+        return None
+    try:
+        plan = _scatter_plan(
+            x.shape, x.dtype, indices.shape, indices.dtype, updates.shape, updates.dtype, *options
+        )
+    except TypeError:  # an option has no hash
+        return None
+    if plan is None:
+        return None
+    if is_fresh := out is None:
+        out = empty(x.shape, x.dtype)
+    elif (
+        not (out is x and x.flags.carray)
+        or may_share_memory(x, indices)
+        or may_share_memory(x, updates)
+    ):
+        return None
+    return (
+        out
+        if loops.scatter(tuning, plan[0], x, indices, updates, out, *plan[1], is_fresh)
+        else None
+    )
 
 
 def compress(x: Any, mask: Any) -> Any:
@@ -61,3 +89,34 @@ def _result_size(
         return math.prod(shapes.along_axis(x, indices, axis, 0).shape)
     except (IndexError, ValueError):
         return 0
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _scatter_plan(
+    x: Shape,
+    dtype: DType,
+    indices: Shape,
+    index_dtype: DType,
+    updates: Shape,
+    update_dtype: DType,
+    axis: Any,
+    batch: Any,
+    reduction: Any,
+    include_self: Any,
+    mode: Any,
+) -> tuple[Any, tuple[Any, ...]] | None:
+    is_plain = dtype.kind in "biufc" and dtype.isnative and update_dtype == dtype and 0 not in x
+    if not (is_plain and index_dtype.kind in "iu" and index_dtype.isnative):
+        return None
+    if not (type(axis) is type(batch) is int and type(mode) is str and mode in MODES):
+        return None
+    try:
+        for shape in x, indices:
+            shapes.check_rank("an operand", shape)
+        indexing = shapes.along_axis(x, indices, axis, batch)
+        shapes.check_index_count(indexing, indices)
+        shapes.check_broadcast(updates, indexing.shape)
+        fold, include_self = writing_of(dtype, reduction, include_self)
+    except (IndexError, TypeError, ValueError):
+        return None
+    return indexing_of(indexing), (fold_of(fold), include_self, mode_of(MODES[mode]))
