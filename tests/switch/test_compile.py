@@ -50,9 +50,9 @@ def test_every_operator_stays_in_gpuidx_forward_and_backward(device):
 @pytest.mark.slow
 def test_a_plain_compile_warns_and_its_cache_entry_is_not_ours():
     def total(x):
-        return x.index_add(0, ZEROS, TERMS)
+        return x.index_add(0, ZEROS, TERMS)[0]
 
-    plain, x = torch.compile(total), torch.zeros(1)
+    plain, x = torch.compile(total), torch.zeros(2)
     plain(x)
     with gpuidx.torch.enable() as switch, pytest.warns(RuntimeWarning, match='backend="gpuidx"'):
         plain(x)

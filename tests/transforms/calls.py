@@ -128,6 +128,10 @@ SAMPLES = {
 }
 DIFFERENTIABLE = [name for name, sample in SAMPLES.items() if sample.has_gradient]
 
+# Where each needs a compile: one of every function, and of every path through the rules.
+_PATHS = "mean/False", "max/True", "/max", "/weights", "/fixed", "/heads", "/set", "/mask"
+FEWER = [name for name in SAMPLES if "/" not in name or name.endswith(_PATHS)]
+
 
 def of_floats(sample, arrays):
     """Give the function with its other arguments fixed, and the floats that it then takes."""

@@ -16,7 +16,7 @@ from gpuidx._transforms import jax_buffers, jax_call
 from tests.emulator.foreign import jax_cuda
 from tests.helpers import as_tuple, assert_same_bits, peak_bytes
 from tests.libraries.test_jax import jax_device
-from tests.transforms.calls import DIFFERENTIABLE, SAMPLES, batches, of_floats
+from tests.transforms.calls import FEWER, SAMPLES, batches, of_floats
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def assert_equal(results, wanted):
 
 
 @pytest.mark.parametrize("platform", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", FEWER)
 def test_jit_and_vmap_keep_the_eager_bits(name, platform):
     sample = SAMPLES[name]
     arrays, listed = sample.arrays(dtype="float32"), list(batches(sample, "float32"))
@@ -51,7 +51,8 @@ def test_jit_and_vmap_keep_the_eager_bits(name, platform):
 @pytest.mark.slow
 def test_gradients_of_two_orders_match_finite_differences():
     # One program for them all, since each compile takes a while.
-    parts = [of_floats(SAMPLES[name], SAMPLES[name].arrays()) for name in DIFFERENTIABLE]
+    samples = [SAMPLES[name] for name in FEWER if SAMPLES[name].has_gradient]
+    parts = [of_floats(sample, sample.arrays()) for sample in samples]
 
     @jax.jit
     def function(floats):

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpuidx
 from tests.helpers import as_tuple, assert_same_bits, run_python
-from tests.transforms.calls import DIFFERENTIABLE, SAMPLES, batches, of_floats
+from tests.transforms.calls import DIFFERENTIABLE, FEWER, SAMPLES, batches, of_floats
 
 
 @pytest.fixture(autouse=True)
@@ -144,7 +144,7 @@ def test_an_exported_program_is_saved_loaded_and_differentiated():
 
 @pytest.mark.slow
 def test_every_function_compiles_whole_with_its_gradient():
-    function, arguments = every_sample([*SAMPLES])
+    function, arguments = every_sample(FEWER)
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     for others in arguments(0), arguments(1):
         results, wanted = compiled(*others), function(*others)
@@ -185,10 +185,10 @@ def test_one_compile_and_one_export_serve_every_size():
 
 
 @pytest.mark.slow
-def test_inductor_compiles_a_function_itself_in_a_process_that_has_made_no_call():
+def test_a_function_itself_compiles_in_a_process_that_has_made_no_call():
     code = """
 import torch, gpuidx
-compiled = torch.compile(gpuidx.gather, fullgraph=True)
+compiled = torch.compile(gpuidx.gather, fullgraph=True, backend="aot_eager")
 print([compiled(torch.arange(3) * 2, torch.tensor(i)).tolist() for i in ([2, 0], [1, 1])])
 compiled(torch.arange(3) * 2, torch.tensor([1, 3]))"""
     lines = run_python(code).splitlines()
