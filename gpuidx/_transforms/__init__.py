@@ -45,8 +45,8 @@ class Algebra(ABC):
         """As `np.moveaxis`."""
 
     @abstractmethod
-    def constant(self, array: Any) -> Any:
-        """Give the same values, through which no gradient flows."""
+    def identical(self, first: Any, second: Any) -> Any:
+        """Where two floats have the same bits. For NaNs, either answer will do."""
 
     @abstractmethod
     def each(self, primitive: Primitive, arrays: Any, mapped: Sequence[bool]) -> Sequence[Any]:

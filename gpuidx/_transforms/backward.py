@@ -45,9 +45,8 @@ class Backward:
 
     def ties(self, first: Any, second: Any) -> Any:
         """As min and max rank them: NaNs tie, and -0 and +0 do not."""
-        xp, first, second = self.xp, self.algebra.constant(first), self.algebra.constant(second)
-        bits = getattr(xp, f"int{8 * first.dtype.itemsize}")
-        return (first.view(bits) == second.view(bits)) | (xp.isnan(first) & xp.isnan(second))
+        are_nan = self.xp.isnan(first) & self.xp.isnan(second)
+        return self.algebra.identical(first, second) | are_nan
 
     def adding(self, array: Any) -> Fold:
         return fold_of(self.algebra.held(array).dtype, "add", self._exact)

@@ -73,7 +73,7 @@ class JaxAlgebra(Algebra):
         given = [array for array in arrays if array is not None]
         call = Application(self.function, primitive, tuple(array is not None for array in arrays))
         if not jnp.issubdtype(call.results(*given)[0].dtype, jnp.inexact):
-            return _CALL.bind(*map(self.constant, given), call=call)
+            return _CALL.bind(*map(jax.lax.stop_gradient, given), call=call)
         return (_differentiable(call, tuple(Held(a.shape, a.dtype, None) for a in given), *given),)
 
     def held(self, array: Any) -> Held:
@@ -85,8 +85,9 @@ class JaxAlgebra(Algebra):
     def moved(self, array: Any, source: Any, target: Any) -> Any:
         return jnp.moveaxis(array, source, target)
 
-    def constant(self, array: Any) -> Any:
-        return jax.lax.stop_gradient(array)
+    def identical(self, first: Any, second: Any) -> Any:
+        bits = f"int{8 * first.dtype.itemsize}"  # XLA takes a subnormal for zero
+        return first.view(bits) == second.view(bits)
 
     def each(self, primitive: Primitive, arrays: Any, mapped: Sequence[bool]) -> Sequence[Any]:
         def one(entry: list[Any]) -> Sequence[Any]:

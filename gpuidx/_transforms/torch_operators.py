@@ -57,8 +57,8 @@ class TorchAlgebra(Algebra):
     def moved(self, array: Tensor, source: Any, target: Any) -> Tensor:
         return array.movedim(source, target)
 
-    def constant(self, array: Tensor) -> Tensor:
-        return array.detach()
+    def identical(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first == second) & (first.signbit() == second.signbit())
 
     def backward_mode(self, mode: ParsedMode) -> ParsedMode:
         # The forward pass has checked the indices, and a second check would wait for the GPU.

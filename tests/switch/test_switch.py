@@ -24,7 +24,7 @@ def total():
 @pytest.mark.slow
 def test_torchs_own_samples_give_torchs_results_and_errors():
     code = "from tests.switch.opinfo import main; main('cpu', 'float32', 'bool')"
-    names, totals = run_python(code).splitlines()
+    *_, names, totals = run_python(code).splitlines()
     assert set(names.split()[2:]) == {*OPERATORS, "bincount"}
     counts = dict(pair.split("=") for pair in totals.split())
     assert (int(counts["trials"]) > 3000, counts["different"]) == (True, "0")

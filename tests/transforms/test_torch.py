@@ -121,7 +121,7 @@ def every_sample(names):
     def function(*arguments):
         results, first = [], 0
         for each, count in zip(functions, counts, strict=True):
-            results += as_tuple(each(*arguments[first : first + count]))
+            results += [*as_tuple(each(*arguments[first : first + count]))]
             first += count
         return tuple(results)
 
@@ -133,6 +133,7 @@ def every_sample(names):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # in torch 2.11's `load`
 def test_an_exported_program_is_saved_loaded_and_differentiated():
     function, arguments = every_sample([*SAMPLES])
     stored = io.BytesIO()
@@ -192,7 +193,7 @@ compiled = torch.compile(gpuidx.gather, fullgraph=True, backend="aot_eager")
 print([compiled(torch.arange(3) * 2, torch.tensor(i)).tolist() for i in ([2, 0], [1, 1])])
 compiled(torch.arange(3) * 2, torch.tensor([1, 3]))"""
     lines = run_python(code).splitlines()
-    assert lines[0] == "[[4, 0], [2, 2]]"
+    assert "[[4, 0], [2, 2]]" in lines
     assert lines[-1].startswith("IndexError: gather: indices[1] is 3, but axis 0 of x has size 3")
 
 
