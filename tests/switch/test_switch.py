@@ -23,7 +23,7 @@ def total():
 
 @pytest.mark.slow
 def test_torchs_own_samples_give_torchs_results_and_errors():
-    code = "from tests.switch.opinfo import main; main('cpu', 'float32', 'bool')"
+    code = "from tests.switch.opinfo import main; main('cpu', 'float32', 'int64')"
     *_, names, totals = run_python(code).splitlines()
     assert set(names.split()[2:]) == {*OPERATORS, "bincount"}
     counts = dict(pair.split("=") for pair in totals.split())
