@@ -7,8 +7,12 @@ from pathlib import Path
 
 ALWAYS = ("numpy", "array_api_compat", "cupy", "ml_dtypes", "pybind11", "setuptools")
 PACKAGES = {
-    "tests": ("torch", "jax", "onnx", "onnxruntime", "hypothesis", "pytest", "xdist"),
+    "tests": (
+        *("torch", "torch_geometric", "transformers", "jax", "onnx", "onnxruntime"),
+        *("hypothesis", "pytest", "xdist"),
+    ),
     "benchmarks": ("torch", "matplotlib"),
+    "torch": ("torch", "torch_geometric", "expecttest"),
     "sweep": ("torch",),
 }
 

@@ -38,6 +38,7 @@ def test_a_failure_stops_no_later_step(tmp_path):
     assert report.endswith("\nFAILED: compute-sanitizer\n")
     for tool in "memcheck", "racecheck", "initcheck", "synccheck":
         assert f"called: --tool {tool} " in report
+    assert "called: -m bench.training --device cuda" in report
     assert "called: -m bench.gpu --sweep" in report
 
 

@@ -47,7 +47,9 @@ template <class Word> struct FindExtremes {
 
   DEVICE static void run(const Strip& strip) {
     if (strip.row.extent == 1) return find(strip, Fixed<1>(), Fixed<0>());
-    if (strip.row.value == sizeof(Word)) return find(strip, strip.row.extent, Fixed<sizeof(Word)>());
+    if (strip.row.value == sizeof(Word)) {
+      return find(strip, strip.row.extent, Fixed<sizeof(Word)>());
+    }
     find(strip, strip.row.extent, strip.row.value);
   }
 };

@@ -63,7 +63,8 @@ void walk_tuples(Nest nest, const Selector& selector, const Loops& loops, Fill f
                                                  line.index, count, room);
         for (i64 i = 0; i < count; ++i) {
           u64 index = keys[i];
-          distances[i] = bounds.admit(index) ? distances[i] + index * step : distances[i] | kIgnored;
+          const bool is_kept = bounds.admit(index);
+          distances[i] = is_kept ? distances[i] + index * step : distances[i] | kIgnored;
         }
       }
       loops.items({{at.place + lowest, reinterpret_cast<char*>(distances), at.value},

@@ -26,6 +26,7 @@ __global__ void __launch_bounds__(kThreads)
   args.indices.resolve(offsets[1], found, entries);
 #pragma unroll
   for (int i = 0; i < Loads; ++i) {
-    if (live[i]) store_integer(args.out + offsets[0][i], args.item_size, found[i] ? entries[i] : -1);
+    if (!live[i]) continue;
+    store_integer(args.out + offsets[0][i], args.item_size, found[i] ? entries[i] : -1);
   }
 }
