@@ -137,7 +137,8 @@ def main(device="cpu", *dtype_names):
         calls += switch.calls
     print("Taken over:", *sorted(calls))
     print(*(f"{name}={count:d}" for name, count in totals.items()))
+    return int(bool(totals["different"]))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))
