@@ -16,7 +16,7 @@ from gpuidx.conformance._calls import call
 @pytest.mark.parametrize(
     ("module", "flag", "least", "listed"),
     [
-        (cpu, "--small", 5, WORKLOADS + CPU_WORKLOADS),
+        (cpu, "--small", 5, [*WORKLOADS, *CPU_WORKLOADS]),
         (gpu, "--emulate", 7, WORKLOADS + GPU_WORKLOADS),
     ],
     ids=["cpu", "gpu"],

@@ -25,7 +25,7 @@ def test_the_public_names():
         "segment_reduce strided_slice take take_along_axis"
     )
     modules = {path.stem for path in Path(gpuidx.__file__).parent.glob("[a-z]*")}
-    assert modules == {"conformance", "graph", "onnx", "py"}
+    assert modules == {"conformance", "graph", "onnx", "py", "torch"}
 
 
 def test_no_two_classes_have_one_name():

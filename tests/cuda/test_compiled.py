@@ -215,24 +215,31 @@ def misplaced_fields(file, struct, paths):
     return re.findall(r"// misplaced (\S+)", nvrtc.compile_source(code, ["layout"]).ptx)
 
 
+# Between them, the cases whose names start so reach every kernel.
+FAMILIES = (
+    "at/mask/",
+    "at/points/",
+    "large/",
+    "exact/float32/add/flat",
+    "fold/float32/add",
+    "index_dtype/segment_reduce",
+    "spread/overwrite",
+    "spread/sort/group/513",
+)
+
+
 def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
-    launches = {}
+    launches, run = {}, runtime.Queue.launch
 
-    def note(queue, launch, bound=None):
-        launches[launch.kernel.name.split("<")[0]] = launch
+    def note(queue, launch, *bound):
+        kernel = launch.kernel.name.split("<")[0]
+        launches[kernel] = launch
+        if kernel == "count_true":  # What is launched next depends on its count.
+            run(queue, launch, *bound)
 
-    with mock.patch.multiple(runtime.Queue, load=note, launch=note):
+    with mock.patch.object(runtime.Queue, "launch", note):
         for name, case in CASES.items():
-            if name.startswith(
-                (
-                    "large/",
-                    "exact/float32/add/flat",
-                    "fold/float32/add",
-                    "index_dtype/segment_reduce",
-                    "spread/overwrite",
-                    "spread/sort/group/513",
-                )
-            ):
+            if name.startswith(FAMILIES):
                 with tuning.override(**case.tuning):
                     observe(case.build(), Cuda(0).perform)
     assert launches.keys() == VARIANTS.keys()

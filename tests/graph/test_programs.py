@@ -218,7 +218,7 @@ def assigns(target):
         (lambda x, i: np.sum(x), TypeError, "passed to NumPy"),
         (lambda x, i: X[i], TypeError, "passed to NumPy"),
         (lambda x, i: x.T, AttributeError, "`.T` cannot be traced"),
-        (lambda x, i: x[i], TypeError, "use gpuidx.gather"),
+        (lambda x, i: x[i], TypeError, r"use gpuidx.at\(x\)\[key\]"),
         (lambda x, i: x[:, 6], IndexError, "an index is 6"),
         (lambda x, i: x[0, 0, 0], IndexError, "names 3 axes"),
         (lambda x, i: x[:: x.shape[0]], TypeError, "the size n"),

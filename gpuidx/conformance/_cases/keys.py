@@ -111,7 +111,10 @@ def _dtype(random: Random, dtype: str, method: str, name: str) -> HostCall:
 
 @family("at/layout", LAYOUTS, ("get", "add", "set_scalar"), ("points", "mask_of_columns"))
 def _layout(random: Random, layout: str, method: str, name: str) -> HostCall:
-    return _key(random, name, method, "drop").map_arrays(LAYOUTS[layout])
+    x, (*others, last) = _x(random), _KEYS[name](_Parts(random, "drop"))
+    if last.dtype == bool:  # A layout that repeats entries changes how many a mask selects.
+        last = LAYOUTS[layout](last)
+    return _keyed(random, method, x, (*others, last), "drop").map_arrays(LAYOUTS[layout])
 
 
 @family("at/out", WRITABLE, ("inner", "slices", "mask"), ("in_place", "apart"))
