@@ -102,7 +102,10 @@ def _ratio(scores: Scores, theirs: Sequence[str], ours: str) -> float | None:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} µs" if seconds < 1e-3 else f"{seconds * 1e3:.3g} ms"
+    scale, unit = (
+        (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    )
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def _table(results: Results, ratios: Ratios) -> str:

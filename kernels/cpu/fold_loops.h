@@ -188,6 +188,10 @@ template <class Fold> struct LoopsOf {
     thin.fill.write(fill, sizeof(Item));
     i64 end = thin.offsets[0];
     for (i64 segment = 0; segment < thin.count; ++segment) {
+      // Where most segments are empty, this loop is all the work.
+      while (segment + 1 < thin.count && thin.offsets.keys[segment + 1] == u64(end)) {
+        store(thin.out + segment++ * thin.out_step, load<Item>(fill));
+      }
       const i64 begin = end;
       end = thin.offsets[segment + 1];
       Held held = bit_cast<Held>(Fold::identity());

@@ -70,6 +70,14 @@ DEVICE void copy_rows_fetching(Cursor at, Axis rows, i64 bytes) {
   }
 }
 
+// Nor does it foresee short rows that are read backwards, or lie apart.
+DEVICE void fetch_later_row(const char* row, i64 row_step, i64 step, i64 count) {
+  const i64 span = std::abs(step) * count;
+  if (std::abs(step) > kCacheLine || span < kCacheLine || span > 4096) return;
+  const i64 lowest = (span < 1024 ? 4 : 1) * row_step + (step < 0 ? step * (count - 1) : 0);
+  for (i64 done = 0; done < span; done += kCacheLine) prefetch(row, lowest + done);
+}
+
 template <class Word> struct CopyPlane {
   DEVICE static void run(const Plane& plane) {
     const auto [start, outer, inner] = plane;
@@ -77,6 +85,7 @@ template <class Word> struct CopyPlane {
     const auto each_line = [start = start, outer = outer, count = inner.extent](auto step) INLINED {
       for (i64 i = 0; i < outer.extent; ++i) {
         const Cursor at = start.moved(outer, i);
+        fetch_later_row(at.value, outer.value, step, count);
         copy_strided<Word>(at.place, Fixed<kWord>(), at.value, step, count);
       }
     };
@@ -92,6 +101,7 @@ template <class Word> struct CopyPlane {
     }
     for (i64 i = 0; i < outer.extent; ++i) {
       const Cursor at = start.moved(outer, i);
+      fetch_later_row(at.value, outer.value, inner.value, inner.extent);
       copy_row<Word>(at.place, inner.place, at.value, inner.value, inner.extent);
     }
   }

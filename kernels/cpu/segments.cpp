@@ -29,9 +29,10 @@ bool check(const Segments& all, const Tuning& tuning) {
   const i64 bytes = all.offsets.count * 8, parts = tuning.parts_for(bytes);
   share(parts, tuning.threads_for(bytes), [&](i64 part, i64) {
     each_offsets(all, part_of(all.segment_count(), part, parts), [&](Offsets some, i64, i64 count) {
-      bool decreases = false;
-      for (i64 i = 0; i < count; ++i) decreases |= some.keys[i] > some.keys[i + 1];
-      if (decreases) fault = true;
+      // Signs, since not every x86-64 can compare 64-bit vectors. No right offset has its own set.
+      u64 signs = 0;
+      for (i64 i = 0; i < count; ++i) signs |= some.keys[i + 1] | (some.keys[i + 1] - some.keys[i]);
+      if (i64(signs) < 0) fault = true;
     });
   });
   if (fault || !all.indices.integers.item_size) return !fault;
