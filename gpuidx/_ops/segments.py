@@ -80,8 +80,8 @@ class Segmented(Primitive):
     __slots__ = ()
 
     def plan(self, *operands: Any) -> Shape:
-        x, _, indices, *_ = operands
-        shape = shapes.segments(*(None if each is None else each.shape for each in operands))
+        x, indices = operands[0], operands[2]
+        shape = shapes.segments(*[None if each is None else each.shape for each in operands])
         if self.mode.moves and indices is not None:
             shapes.check_entries(x.shape, (0,), indices.shape)
         return shape

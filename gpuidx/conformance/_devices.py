@@ -46,8 +46,8 @@ class Cpu:
 
 
 def cpus() -> list[Device]:
-    """The first is the engine of NumPy calls. The second is the compiled loops, where they are in
-    use; the cases are small, so it cuts them into parts for threads as it would large calls.
+    """The first is the NumPy engine. The second is the compiled loops, where they are in use;
+    the cases are small, so it cuts them into parts for threads as it would large calls.
     """
     in_parts = {"block_items": 512, "part_bytes": 4096, "thread_bytes": 1, "strip_bytes": 8}
     return [Cpu("cpu", compiled=False), Cpu("cpu as for large calls", **in_parts, take_items=0)]

@@ -67,6 +67,7 @@ def segment_reduce(
     copy(result.reshape(out.shape), out)
 
 
+@np.errstate(all="ignore")  # on Arm, widening a signalling NaN warns
 def segment_extreme(
     x: HostArray,
     offsets: HostArray,
