@@ -171,17 +171,27 @@ def _to_times(given: HostArray, dtype: DType) -> HostArray:
     if kind in "Mmf" and kind != dtype.kind and np.all(given != given):
         return np.full(len(given), "NaT", dtype)
     if kind in "Mm":
-        result, exact = given.astype(dtype, casting="same_kind"), given
-    else:
-        given = given.astype(object, copy=False)
-        result, exact = given.astype(dtype), np.array([*map(dtype.type, given)])
+        result = given.astype(dtype, casting="same_kind")
+        _refuse_unless_same_times(result, given)
+        return result
+    given = given.astype(object, copy=False)
+    result = given.astype(dtype)
+    # NaT has no unit, and NumPy warns of that. Days tell it from an overflow that only looks alike.
+    is_time = ~np.isnat(result)
+    is_time[~is_time] = ~np.isnat(given[~is_time].astype(f"{dtype.kind}8[D]"))
+    if is_time.any():
+        _refuse_changed_times(result[is_time], given[is_time])
+    return result
+
+
+def _refuse_changed_times(result: HostArray, objects: HostArray) -> None:
+    exact, first = objects.astype(f"{result.dtype.kind}8"), objects[0]  # in their finest unit
     _refuse_unless_same_times(result, exact)
     # Where both overflow they do so alike, and only a coarser unit shows it.
-    if isinstance(first, datetime.timedelta) and max(abs(given)).days > 10**8:
-        _refuse_unless_same_times(result, np.array([each.days for each in given], "m8[D]"))
+    if isinstance(first, datetime.timedelta) and max(abs(objects)).days > 10**8:
+        _refuse_unless_same_times(result, np.array([each.days for each in objects], "m8[D]"))
     elif isinstance(first, (str, bytes)) and exact.dtype == _NANOSECONDS:
-        _refuse_unless_same_times(result, given.astype("M8[Y]"))
-    return result
+        _refuse_unless_same_times(result, objects.astype("M8[Y]"))
 
 
 def _refuse_unless_same_times(result: HostArray, wanted: HostArray) -> None:
