@@ -13,6 +13,7 @@ from tests.real_gpu import GPUS, RealGpu, has_gpu
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=150, **_COMMON)
+settings.register_profile("quick", derandomize=True, max_examples=30, **_COMMON)
 settings.register_profile("campaign", max_examples=20_000, print_blob=True, **_COMMON)
 settings.load_profile("seeded")
 
@@ -22,6 +23,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run a sample of the tests")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        settings.load_profile("quick")
 
 
 def sample_of(items):
