@@ -6,11 +6,10 @@ from unittest import mock
 
 import pytest
 
-from gpuidx._backends.cuda import runtime, sources, tuning
+from gpuidx._backends.cuda import sources, tuning
 from gpuidx._backends.cuda.structs import THREADS, Slot, Unused
-from gpuidx.conformance._calls import observe
+from gpuidx.conformance import _rehearsal
 from gpuidx.conformance._cases import CASES
-from gpuidx.conformance._devices import Cuda
 from tests.cuda import nvrtc
 from tests.cuda.variants import VARIANTS, file_of
 
@@ -229,19 +228,16 @@ FAMILIES = (
 
 
 def test_argument_structs_are_laid_out_as_python_packs_them(emulated):
-    launches, run = {}, runtime.Queue.launch
+    launches = {}
 
-    def note(queue, launch, *bound):
-        kernel = launch.kernel.name.split("<")[0]
-        launches[kernel] = launch
-        if kernel == "count_true":  # What is launched next depends on its count.
-            run(queue, launch, *bound)
+    def note(queue, launch, bound):
+        launches[launch.kernel.name.split("<")[0]] = launch
 
-    with mock.patch.object(runtime.Queue, "launch", note):
+    with mock.patch.object(_rehearsal._NotingQueue, "launch", note):
         for name, case in CASES.items():
             if name.startswith(FAMILIES):
                 with tuning.override(**case.tuning):
-                    observe(case.build(), Cuda(0).perform)
+                    _rehearsal.launches_of(case.build(), 0)
     assert launches.keys() == VARIANTS.keys()
     for launch in launches.values():
         paths, struct = field_paths(launch.args), type(launch.args).__name__
