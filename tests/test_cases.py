@@ -29,11 +29,8 @@ def test_case_that_only_the_host_can_hold(name):
 @pytest.mark.parametrize("path", CPU_PATHS)
 @pytest.mark.slow
 def test_every_case_on_each_cpu_path(path):
-    # In tiny blocks, the cases that are sized for a GPU would only repeat one step for a long time.
-    left_out = ("size/", "spread/") if path == "numpy-in-blocks" else ()
-    cases = [case for case in CASES.values() if not case.name.startswith(left_out)]
     with settings.override(**CPU_PATHS[path]):
-        problems = {case.name: judge(case, Cpu()).problem for case in cases}
+        problems = {name: judge(case, Cpu()).problem for name, case in CASES.items()}
     assert {name: problem for name, problem in problems.items() if problem} == {}
 
 
