@@ -102,10 +102,11 @@ def _ratio(scores: Scores, theirs: Sequence[str], ours: str) -> float | None:
 
 
 def _duration(seconds: float) -> str:
-    scale, unit = (
-        (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    )
-    return f"{seconds * scale:.3g} {unit}"
+    # Three digits would round anything past 999.5 to "1e+03".
+    for scale, unit in (1e6, "µs"), (1e3, "ms"):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
 
 
 def _table(results: Results, ratios: Ratios) -> str:

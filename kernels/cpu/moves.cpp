@@ -54,7 +54,8 @@ struct Plane {
 };
 
 // The hardware fetches ahead only within a page, and so is late at the start of every row.
-constexpr i64 kPagesAhead = 4 * 4096;
+constexpr i64 kPage = 4096;
+constexpr i64 kPagesAhead = 4 * kPage;
 
 DEVICE void copy_rows_fetching(Cursor at, Axis rows, i64 bytes) {
   const i64 ahead = ceil_div(2048, bytes);
@@ -70,11 +71,15 @@ DEVICE void copy_rows_fetching(Cursor at, Axis rows, i64 bytes) {
   }
 }
 
-// Nor does it foresee short rows that are read backwards, or lie apart.
+constexpr i64 kBriefRowBytes = 1024;  // such a row is copied before the next could arrive,
+constexpr i64 kBriefRowsAhead = 4;    // so a later one is fetched
+
+// The hardware does not foresee rows of up to a page that are read backwards, or lie apart.
 DEVICE void fetch_later_row(const char* row, i64 row_step, i64 step, i64 count) {
   const i64 span = std::abs(step) * count;
-  if (std::abs(step) > kCacheLine || span < kCacheLine || span > 4096) return;
-  const i64 lowest = (span < 1024 ? 4 : 1) * row_step + (step < 0 ? step * (count - 1) : 0);
+  if (std::abs(step) > kCacheLine || span < kCacheLine || span > kPage) return;
+  const i64 ahead = span < kBriefRowBytes ? kBriefRowsAhead : 1;
+  const i64 lowest = ahead * row_step + (step < 0 ? step * (count - 1) : 0);
   for (i64 done = 0; done < span; done += kCacheLine) prefetch(row, lowest + done);
 }
 
