@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).parent / "cxx"
-CACHE = Path(__file__).parents[2] / ".cache" / "emulator"
+CACHE = (Path(__file__).parents[2] / ".cache" / "emulator").resolve()
 
 COMMON_FLAGS = ("-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-ffp-contract=off", "-pipe")
 EMULATOR_FLAGS = ("-std=c++20", "-O2", "-fno-semantic-interposition", "-Wall", "-Werror")
@@ -25,7 +25,7 @@ KERNEL_FLAGS = (
     "-fno-sanitize-recover=all",
     "--param=tsan-instrument-func-entry-exit=0",
     "-nostdlib",
-    f"-include{SOURCES / 'cuda.h'}",
+    "-includecuda.h",
 )
 
 ASM = re.compile(r'asm\("(?P<opcode>[\w.]+) [^"]*" : "=\w"\((?P<result>\w+)\) : (?P<inputs>.*)\);')
@@ -53,7 +53,7 @@ def for_host(code):
 def build_emulator():
     files = sorted(SOURCES.iterdir())
     text = "".join(file.read_text() for file in files)
-    return _build(text, "", *EMULATOR_FLAGS, *(file for file in files if file.suffix == ".cpp"))
+    return _build(text, "", *EMULATOR_FLAGS, *(f.name for f in files if f.suffix == ".cpp"))
 
 
 def build_kernel(code, name):
@@ -72,6 +72,7 @@ def _build(content, standard_input, *arguments):
         # Test processes may build the same library at once.
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             partial = Path(folder, "library.so")
-            subprocess.run([*command, "-o", partial], input=standard_input, text=True, check=True)
+            command += ["-o", partial]
+            subprocess.run(command, input=standard_input, text=True, check=True, cwd=SOURCES)
             partial.replace(library)
     return library
