@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 
 # JAX would take most of a real GPU's memory for itself, in every test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Host devices, for the tests of meshes.
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,7 @@
 """Calls that torch or JAX differentiates, traces or maps.
 
-Each library gets one operator of its own, which carries any primitive. The rules for gradients and
-for mapping are written once, in terms of primitives and of an `Algebra`.
+Each library gets one operator of its own, which carries any primitive. The rules for derivatives
+and for mapping are written once, in terms of primitives and of an `Algebra`.
 """
 
 from abc import ABC, abstractmethod
@@ -38,6 +38,10 @@ class Algebra(ABC):
     def held(self, array: Any) -> Held: ...
 
     @abstractmethod
+    def dtype(self, operand: Held) -> Any:
+        """The library's own name for its dtype."""
+
+    @abstractmethod
     def astype(self, array: Any, dtype: Any) -> Any: ...
 
     @abstractmethod
@@ -45,15 +49,15 @@ class Algebra(ABC):
         """As `np.moveaxis`."""
 
     @abstractmethod
-    def identical(self, first: Any, second: Any) -> Any:
-        """Where two floats have the same bits. For NaNs, either answer will do."""
+    def bits(self, array: Any) -> Any:
+        """View floats as integers."""
 
     @abstractmethod
     def each(self, primitive: Primitive, arrays: Any, mapped: Sequence[bool]) -> Sequence[Any]:
         """Apply a primitive to one entry after another of the mapped arrays' first axes."""
 
-    def backward_mode(self, mode: ParsedMode) -> ParsedMode:
-        """The mode in which a backward pass reads the indices of a call in this one."""
+    def mode_of_rereading(self, mode: ParsedMode) -> ParsedMode:
+        """The mode in which a derivative reads the indices of a call in this one."""
         return mode
 
     def result(self, primitive: Primitive, *arrays: Any) -> Any:

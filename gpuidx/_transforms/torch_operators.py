@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from gpuidx._libraries import CPU
@@ -16,7 +16,7 @@ from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
 from gpuidx._ops.call import naming_errors
 from gpuidx._ops.primitive import Primitive
 from gpuidx._rules.modes import DROP, ParsedMode
-from gpuidx._transforms import Algebra, Held, gradients, mapping
+from gpuidx._transforms import Algebra, Held, derivatives, mapping
 from gpuidx._transforms.call import execute
 from gpuidx._transforms.text import from_text, to_text
 from gpuidx._transforms.torch_sizes import extent_of
@@ -51,16 +51,19 @@ class TorchAlgebra(Algebra):
     def held(self, array: Tensor) -> Held:
         return held(array)
 
+    def dtype(self, operand: Held) -> torch.dtype:
+        return TORCH_DTYPES[operand.dtype]
+
     def astype(self, array: Tensor, dtype: torch.dtype) -> Tensor:
         return array.to(dtype)
 
     def moved(self, array: Tensor, source: Any, target: Any) -> Tensor:
         return array.movedim(source, target)
 
-    def identical(self, first: Tensor, second: Tensor) -> Tensor:
-        return (first == second) & (first.signbit() == second.signbit())
+    def bits(self, array: Tensor) -> Tensor:
+        return array.detach().view(getattr(torch, f"int{8 * array.dtype.itemsize}"))
 
-    def backward_mode(self, mode: ParsedMode) -> ParsedMode:
+    def mode_of_rereading(self, mode: ParsedMode) -> ParsedMode:
         # The forward pass has checked the indices, and a second check would wait for the GPU.
         return DROP if mode.raises else mode
 
@@ -89,24 +92,41 @@ class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
         operands = [None if array is None else held(array) for array in arrays]
         context.operands = [each and each._replace(array=None) for each in operands]
         context.is_inexact = results[0].is_floating_point() or results[0].is_complex()
+        # A zero in place of a missing tangent would turn an infinite slope into NaN.
+        context.set_materialize_grads(False)
         if context.is_inexact:
-            context.save_for_backward(*gradients.saved(context.primitive, operands, results[0]))
+            context.save_for_backward(*derivatives.saved(context.primitive, operands, results[0]))
+            context.save_for_forward(*arrays, results[0])
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Any, ...]:
-        algebra, wanted = TorchAlgebra(context.function, grad.device), context.needs_input_grad[2:]
-        found = gradients.gradients(
-            algebra, context.primitive, context.operands, context.saved_tensors, grad, wanted
+    def backward(context: Any, grad: Tensor | None) -> tuple[Any, ...]:
+        wanted = context.needs_input_grad[2:]
+        if grad is None:
+            return None, None, *(None for _ in wanted)
+        algebra, (*arrays, result) = (
+            TorchAlgebra(context.function, grad.device),
+            context.saved_tensors,
         )
+        operands = _holding(context.operands, arrays)
+        found = derivatives.gradients(algebra, context.primitive, operands, result, grad, wanted)
         return None, None, *found
 
     @staticmethod
-    def jvp(context: Any, *tangents: Any) -> None:
-        if context.is_inexact:
-            raise TypeError(
-                f"{context.function}: an operand needs gradients in forward mode, "
-                "but gpuidx has only reverse mode"
+    def jvp(context: Any, text: None, sizes: None, *tangents: Any) -> Tensor | None:
+        if not context.is_inexact:
+            return None
+        # torch turns forward mode off here, and an outer `jvp` would take the tangent for constant.
+        with _set_fwd_grad_enabled(True):
+            *arrays, result = (
+                each if each is None else unpack_dual(each).primal for each in context.saved_tensors
             )
+            algebra = TorchAlgebra(context.function, result.device)
+            operands = _holding(context.operands, arrays)
+            return derivatives.tangent(algebra, context.primitive, operands, result, tangents)
+
+
+def _holding(operands: Sequence[Held | None], arrays: Operands) -> list[Held | None]:
+    return [each and each._replace(array=a) for each, a in zip(operands, arrays, strict=True)]
 
 
 def _read(text: str, sizes: Sequence[Any]) -> tuple[str, Primitive]:

@@ -6,6 +6,7 @@ import numpy as np
 
 import gpuidx
 from gpuidx import at
+from gpuidx._rules.types import REDUCTIONS
 
 
 class Sample(NamedTuple):
@@ -72,11 +73,24 @@ SAMPLES = {
     "scatter": _scatter(),
     **{
         f"scatter/{reduction}/{own}": _scatter(reduction=reduction, include_self=own)
-        for reduction in ("add", "mean", "min", "max")
+        for reduction in REDUCTIONS
         for own in (True, False)
     },
     "scatter/exact": _scatter(reduction="mean", exact=True),
-    "scatter/mul": Sample(lambda x, i, u: gpuidx.scatter(x, i, u, reduction="mul"), False),
+    "scatter/column mul": Sample(
+        lambda x, i, column: gpuidx.scatter(x, i, column, reduction="mul")
+    ),
+    "scatter/batch mul": Sample(
+        lambda cube, batched, wide: gpuidx.scatter(
+            cube, batched, wide, axis=1, batch_dims=1, reduction="mul"
+        )
+    ),
+    "scatter_elements/own mul": Sample(
+        lambda x, each, u: gpuidx.scatter_elements(x, each, u, reduction="mul")
+    ),
+    "scatter_along_axis/x mul": Sample(
+        lambda flat, pairs, column: gpuidx.scatter_along_axis(flat, pairs, column, reduction="mul")
+    ),
     "scatter/scalar": Sample(lambda x, i: gpuidx.scatter(x, i, 0.25, reduction="max")),
     "scatter/0-d": Sample(lambda x, i, one: gpuidx.scatter(x, i, one)),
     "scatter/row": Sample(lambda x, i, row: gpuidx.scatter(x, i, row, reduction="max")),
@@ -96,9 +110,12 @@ SAMPLES = {
     "replace_slice": Sample(lambda x, one: gpuidx.replace_slice(x, one, [1], [9], axes=[-1])),
     "group": Sample(lambda stray: gpuidx.group(stray, 4, mode="drop"), False),
     "segment_reduce": Sample(lambda x, cuts: gpuidx.segment_reduce(x, cuts, fill_value=2)),
-    **{f"segment_reduce/{r}": _segments(reduction=r) for r in ("add", "mean", "min", "max")},
+    **{f"segment_reduce/{r}": _segments(reduction=r) for r in REDUCTIONS},
     "segment_reduce/own max": Sample(
         lambda x, cuts: gpuidx.segment_reduce(x, cuts, reduction="max")
+    ),
+    "segment_reduce/fixed mul": Sample(
+        lambda x, bags: gpuidx.segment_reduce(x, None, indices=bags, reduction="mul", mode="pad")
     ),
     "segment_reduce/weights": Sample(
         lambda x, cuts, stray, w: gpuidx.segment_reduce(
@@ -124,12 +141,16 @@ SAMPLES = {
     "at/set": Sample(lambda x, stray, j, w: at(x)[stray, j].set(w, mode="drop")),
     "at/mean": Sample(lambda x, i, column: at(x)[i, :2].mean(column, include_self=False)),
     "at/mask": Sample(lambda x, mask, one: at(x)[mask].set(one)),
+    "at/multiply": Sample(lambda cube, j, column: at(cube)[1, 1:, j].multiply(column)),
+    "at/inner multiply": Sample(lambda cube, j, w: at(cube)[..., j].multiply(w)),
+    "at/mask/multiply": Sample(lambda x, mask, one: at(x)[mask].multiply(one)),
     "at/mask/max": Sample(lambda cube, mask, one: at(cube)[:, mask].max(one)),
 }
 DIFFERENTIABLE = [name for name, sample in SAMPLES.items() if sample.has_gradient]
 
 # Where each needs a compile: one of every function, and of every path through the rules.
-_PATHS = "mean/False", "max/True", "/max", "/weights", "/fixed", "/heads", "/set", "/mask"
+_PATHS = "mean/False", "max/True", "/max", "mul/True", "/mul", "/weights", "/fixed", "/heads"
+_PATHS += "/set", "/mask"
 FEWER = [name for name in SAMPLES if "/" not in name or name.endswith(_PATHS)]
 
 

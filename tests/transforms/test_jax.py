@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 
 import gpuidx
 from gpuidx._backends.cuda import runtime
-from gpuidx._transforms import jax_buffers, jax_call
+from gpuidx._transforms import jax_buffers, jax_primitive
 from tests.emulator.foreign import jax_cuda
 from tests.helpers import as_tuple, assert_same_bits, peak_bytes
 from tests.libraries.test_jax import jax_device
@@ -59,7 +59,23 @@ def test_gradients_of_two_orders_match_finite_differences():
         return [each(*own) for (each, _), own in zip(parts, floats, strict=True)]
 
     with jax.enable_x64():
-        check_grads(function, ([floats for _, floats in parts],), 2, modes=["rev"], eps=1e-6)
+        check_grads(function, ([floats for _, floats in parts],), 2, eps=1e-6)
+
+
+def test_jacfwd_hessian_and_linear_transpose():
+    def twice(p):
+        return gpuidx.at(p)[[0, 0]].get()
+
+    def product(factors):
+        return gpuidx.at(jnp.ones(1))[[0, 0]].multiply(factors)[0]
+
+    p = jnp.array([0.5, 0.25])
+    assert jax.jacfwd(twice)(p).tolist() == [[1, 0], [1, 0]]
+    assert jax.linear_transpose(twice, p)(p)[0].tolist() == [0.75, 0]
+    assert jax.grad(product)(p).tolist() == [0.25, 0.5]
+    assert jax.hessian(product)(p).tolist() == [[0, 1], [1, 0]]
+    scaling = jax.linear_transpose(lambda x: gpuidx.at(x)[[1, 1]].multiply(p), p)
+    assert scaling(jnp.ones(2))[0].tolist() == [1, 0.125]
 
 
 def test_outside_jit_a_call_runs_at_once_and_raises_our_own_error():
@@ -111,6 +127,10 @@ def test_a_numpy_table_takes_traced_indices():
     assert jax.jit(lambda i: gpuidx.gather(np.float32([5, 6]), i))(1) == 6
 
 
+def _transposing(function):
+    return lambda x: jax.linear_transpose(function, x)(x)
+
+
 @pytest.mark.parametrize(
     ("message", "call"),
     [
@@ -120,8 +140,12 @@ def test_a_numpy_table_takes_traced_indices():
         ("^gather: x needs dtype float64", lambda x: gpuidx.gather(np.ones(2), x.astype(int))),
         ("^gather: x has dtype int4", lambda x: gpuidx.gather(x.astype(jnp.int4), 0)),
         ("^at.get: a mask must be counted", lambda x: gpuidx.at(x)[x > 0].get()),
-        ("forward-mode", jax.jacfwd(lambda x: gpuidx.gather(x, 0))),
-        ("a product has no gradient", jax.jacrev(lambda x: gpuidx.at(x)[0].multiply(2))),
+        ("^at.max: it is not linear", _transposing(lambda x: gpuidx.at(x)[0].max(2))),
+        ("^at.multiply: it is not linear", _transposing(lambda x: gpuidx.at(x)[:].multiply(x))),
+        (
+            "^segment_reduce: it is not linear",
+            _transposing(lambda x: gpuidx.segment_reduce(x, [0, 1, 2], weights=x)),
+        ),
     ],
 )
 def test_what_cannot_be_traced_is_refused(message, call):
@@ -150,6 +174,6 @@ def test_on_a_gpu_a_call_works_in_xlas_buffers_and_on_its_stream(emulated, name)
 
     sample = SAMPLES[name]
     arrays = sample.arrays(dtype="float32")
-    with mock.patch.object(jax_call, "fill_buffers", on_gpu):
+    with mock.patch.object(jax_primitive, "fill_buffers", on_gpu):
         assert_equal(jax.jit(lambda *a: sample.function(*a))(*arrays), sample.function(*arrays))
     assert emulated.counts.launches

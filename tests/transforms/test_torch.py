@@ -8,12 +8,17 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.func import jacfwd, jacrev
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gpuidx
 from tests.helpers import as_tuple, assert_same_bits, run_python
 from tests.transforms.calls import DIFFERENTIABLE, FEWER, SAMPLES, batches, of_floats
+
+
+# torch's forward mode calls it on first use.
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +62,8 @@ def test_gradients_of_two_orders_match_finite_differences(name):
     sample = SAMPLES[name]
     function, floats = of_floats(sample, tensors(sample.arrays(), requires_grad=True))
     assert_equal(function(*floats), sample.function(*sample.arrays()))
-    assert gradcheck(function, floats, check_batched_grad=False)
-    assert gradgradcheck(function, floats, fast_mode=True)
+    assert gradcheck(function, floats, check_batched_grad=False, check_forward_ad=True)
+    assert gradgradcheck(function, floats, fast_mode=True, check_fwd_over_rev=True)
 
 
 def test_complex_gradients():
@@ -80,6 +85,20 @@ def test_torch_func_gives_autograds_gradients_for_each_entry_of_a_batch(name):
     stacked = [torch.stack(column).detach() for column in zip(*entries, strict=True)]
     found = torch.vmap(torch.func.grad(loss, numbers))(*stacked)
     assert_equal(found, tuple(torch.stack(column) for column in zip(*wanted, strict=True)))
+
+
+@pytest.mark.parametrize("name", [name for name in FEWER if name in DIFFERENTIABLE])
+def test_a_hessian_is_the_same_in_every_nesting_of_the_two_modes(name):
+    function, floats = of_floats(SAMPLES[name], tensors(SAMPLES[name].arrays()))
+
+    def loss(scales):
+        return function(*(a * b for a, b in zip(floats, scales, strict=True))).sin().sum()
+
+    scales, modes = torch.ones(len(floats), dtype=torch.float64), (jacrev, jacfwd)
+    wanted, *others = (outer(inner(loss))(scales) for outer in modes for inner in modes)
+    assert wanted.any()
+    for found in others:
+        torch.testing.assert_close(found, wanted, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -284,20 +303,25 @@ def test_backward_keeps_no_operand_that_it_does_not_read():
     assert torch.autograd.grad(result.sum(), leaf)[0].tolist() == [1, 1]
 
 
-def _in_dual_level(work, x):
+def _by_dual_tensors(work, x, tangent):
     with forward_ad.dual_level():
-        return work(forward_ad.make_dual(x, x))
+        return forward_ad.unpack_dual(work(forward_ad.make_dual(x, tangent))).tangent
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("run", [_in_dual_level, lambda work, x: torch.func.jvp(work, (x,), (x,))])
-def test_forward_mode_is_refused_and_never_gives_zeros(run):
-    x = torch.ones(2)
-    traced = make_fx(lambda x: gpuidx.gather(x, 0))(x)
-    for work in lambda x: gpuidx.gather(x, 0), lambda x: gpuidx.scatter(x, 0, 1, out=x), traced:
-        with pytest.raises(TypeError, match="gpuidx has only reverse mode"):
-            run(work, x.clone())
-    run(lambda x: x * gpuidx.segment_argmax(x, [0, 2]), x)
+def _by_torch_func(work, x, tangent):
+    return torch.func.jvp(work, (x,), (tangent,))[1]
+
+
+@pytest.mark.parametrize("run", [_by_dual_tensors, _by_torch_func])
+def test_a_tangent_passes_through_out_and_through_a_trace(run):
+    def found(work):
+        return run(work, torch.tensor([1.0, 2]), torch.tensor([3.0, 4])).tolist()
+
+    assert found(lambda x: gpuidx.scatter(x, 0, 1, out=x)) == [0, 4]
+    assert found(lambda x: gpuidx.gather(x, [1], out=torch.zeros(1))) == [4]
+    assert found(lambda x: gpuidx.gather(torch.ones(2), [1, 0], out=x)) == [0, 0]
+    assert found(make_fx(lambda x: gpuidx.gather(x, [1, 1]))(torch.ones(2))) == [4, 4]
+    assert found(lambda x: x * gpuidx.segment_argmax(x, [0, 2])) == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -310,11 +334,6 @@ def test_forward_mode_is_refused_and_never_gives_zeros(run):
         (TypeError, "^gather: out cannot be", lambda x: gpuidx.gather(x.detach(), [0, 1], out=x)),
         (TypeError, "^scatter: x is a NumPy", lambda x: gpuidx.scatter(np.float32([0]), 0, x[0])),
         (TypeError, "^gather: axis must be known", lambda x: gpuidx.gather(x, 0, axis=x[0])),
-        (
-            TypeError,
-            "^scatter: a product has no gradient",
-            lambda x: gpuidx.scatter(x, 0, 2, reduction="mul").sum().backward(),
-        ),
     ],
 )
 def test_errors_name_their_cause(error, message, call):

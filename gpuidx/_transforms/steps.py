@@ -1,27 +1,26 @@
-"""The steps that gradients are made of."""
+"""The steps that tangents and gradients are made of."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.scatters import Scatter
 from gpuidx._ops.segments import SegmentReduce
+from gpuidx._ops.slices import ReplaceSlice
 from gpuidx._rules.dtypes import Fold, Writing, fold_of
 from gpuidx._rules.modes import PAD, ParsedMode
 from gpuidx._rules.shapes import ALONG_AXIS, Addressing
 from gpuidx._rules.types import Shape
 from gpuidx._transforms import Algebra
+from gpuidx._transforms.window import PlainWindow
 
 
-class Backward:
-    """The backward pass of one call."""
+class Steps:
+    """Those for the derivative of one call, which gave `result`."""
 
-    def __init__(
-        self, algebra: Algebra, mode: ParsedMode, exact: bool, result: Any, wanted: Sequence[bool]
-    ) -> None:
-        self.algebra, self.xp, self.mode = algebra, algebra.xp, algebra.backward_mode(mode)
-        self.result, self.wanted, self._exact = result, wanted, exact
+    def __init__(self, algebra: Algebra, mode: ParsedMode, exact: bool, result: Any) -> None:
+        self.algebra, self.xp, self.mode = algebra, algebra.xp, algebra.mode_of_rereading(mode)
+        self.result, self._exact = result, exact
 
     def zeros(self, shape: Shape, like: Any) -> Any:
         return self.algebra.full(shape, 0, like.dtype)
@@ -43,20 +42,38 @@ class Backward:
         wide, astype = self.widened(grad), self.algebra.astype
         return astype(wide / astype(counts.clip(min=1), wide.dtype), grad.dtype)
 
+    def scaled(self, array: Any, slopes: Any) -> Any:
+        """Slopes that are bools select, so that no NaN passes a slope of zero."""
+        return self.xp.where(slopes, array, 0) if slopes.dtype == self.xp.bool else array * slopes
+
     def ties(self, first: Any, second: Any) -> Any:
-        """As min and max rank them: NaNs tie, and -0 and +0 do not."""
+        """As min and max rank them: NaNs tie, and -0 and +0 do not.
+
+        Compared as floats, subnormals may count as zero.
+        """
         are_nan = self.xp.isnan(first) & self.xp.isnan(second)
-        return self.algebra.identical(first, second) | are_nan
+        return (self.algebra.bits(first) == self.algebra.bits(second)) | are_nan
 
     def adding(self, array: Any) -> Fold:
         return fold_of(self.algebra.held(array).dtype, "add", self._exact)
 
     def rows(self, x: Any, indices: Any, mode: ParsedMode = PAD) -> Any:
-        return self.algebra.result(Gather(ALONG_AXIS, (0, 0), mode, None), x, indices)
+        return self.places(indices, mode).read(x)
+
+    def places(self, indices: Any, mode: ParsedMode) -> "Places":
+        """Rows along the first axis."""
+        return Places(self, ALONG_AXIS, (0, 0), indices, mode)
 
     def segment_sums(self, x: Any, offsets: Any, indices: Any = None, weights: Any = None) -> Any:
         primitive = SegmentReduce(self.adding(x), PAD, None)
         return self.algebra.result(primitive, x, offsets, indices, weights)
+
+    def broadcast(self, array: Any, shape: Shape) -> Any:
+        """Unlike the library's own, its gradient is `summed`."""
+        if self.algebra.held(array).shape == shape:
+            return array
+        whole = ReplaceSlice(PlainWindow((), (), None, None))
+        return self.algebra.result(whole, self.zeros(shape, array), array)
 
     def summed(self, terms: Any, shape: Shape) -> Any:
         """Undo a broadcast from `shape`. The library's own sum might take any order."""
@@ -69,22 +86,30 @@ class Backward:
         return terms.reshape(shape)
 
 
+def by_row(array: Any, rank: int) -> Any:
+    return array.reshape((*array.shape, *[1] * (rank - array.ndim)))
+
+
 class Places(NamedTuple):
     """The entries of x that a call's indices name. An ignored index reads 0."""
 
-    backward: Backward
+    steps: Steps
     addressing: Addressing
     axes: tuple[Any, ...]
     indices: Any
+    mode: ParsedMode
 
     def read(self, x: Any) -> Any:
-        gather = Gather(self.addressing, self.axes, self.backward.mode, None)
-        return self.backward.algebra.result(gather, x, self.indices)
+        gather = Gather(self.addressing, self.axes, self.mode, None)
+        return self.steps.algebra.result(gather, x, self.indices)
 
     def write(self, x: Any, updates: Any, fold: Fold | None = None) -> Any:
         writing = Writing(fold, include_self=fold is not None)
-        scatter = Scatter(self.addressing, self.axes, self.backward.mode, writing)
-        return self.backward.algebra.result(scatter, x, self.indices, updates)
+        scatter = Scatter(self.addressing, self.axes, self.mode, writing)
+        return self.steps.algebra.result(scatter, x, self.indices, updates)
 
     def add(self, x: Any, updates: Any) -> Any:
-        return self.write(x, updates, self.backward.adding(x))
+        return self.write(x, updates, self.steps.adding(x))
+
+    def multiply(self, x: Any, updates: Any) -> Any:
+        return self.write(x, updates, fold_of(self.steps.algebra.held(x).dtype, "mul"))
