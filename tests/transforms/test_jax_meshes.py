@@ -33,7 +33,10 @@ def _stock_bags(x, i, u):
 
 PAIRS = {
     "get": (lambda x, i, u: at(x)[i].get() * u, lambda x, i, u: x[i] * u),
-    "two arrays": (lambda x, i, u: at(x)[i, i % 2].get(), lambda x, i, u: x[i, i % 2]),
+    "two arrays": (
+        lambda x, i, u: at(x)[i, i % x.shape[1]].get(),
+        lambda x, i, u: x[i, i % x.shape[1]],
+    ),
     "set": (lambda x, i, u: at(x)[i].set(u), lambda x, i, u: x.at[i].set(u)),
     "add": (lambda x, i, u: at(x)[i].add(u), lambda x, i, u: x.at[i].add(u)),
     "min": (lambda x, i, u: at(x)[i].min(u), lambda x, i, u: x.at[i].min(u)),

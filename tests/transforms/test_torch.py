@@ -16,7 +16,6 @@ import gpuidx
 from tests.helpers import as_tuple, assert_same_bits, run_python
 from tests.transforms.calls import DIFFERENTIABLE, FEWER, SAMPLES, batches, of_floats
 
-
 # torch's forward mode calls it on first use.
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
 
