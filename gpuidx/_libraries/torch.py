@@ -86,6 +86,8 @@ class Torch(Library):
 
 
 def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor._is_zerotensor():  # forward mode makes these, which have no memory
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 

@@ -122,7 +122,7 @@ def _replacement_gradients(
 ) -> Sequence[Any]:
     apply, (wants_x, wants_updates) = s.algebra.result, wanted
     return (
-        apply(write, grad, s.zeros((), grad)) if wants_x else None,
+        apply(ReplaceSlice(write.window), grad, s.zeros((), grad)) if wants_x else None,
         s.summed(apply(Slice(write.window), grad), updates.shape) if wants_updates else None,
     )
 

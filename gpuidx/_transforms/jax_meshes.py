@@ -4,11 +4,11 @@ Under `shard_map`, a type names the mesh axes over which the value varies. On ex
 how the array is sharded.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 
 def alike(function: str, arrays: Sequence[Any]) -> list[Any]:
@@ -42,6 +42,25 @@ def result_type(described: Any, operands: Sequence[Any]) -> Any:
 def sharded_as(x: Any, result: Any) -> Any:
     sharding = jax.typeof(x).sharding
     return jax.reshard(result, sharding) if any(sharding.spec) else result
+
+
+def by_shards(function: Callable[..., Any], arrays: Any, axes: Sequence[int | None]) -> Any:
+    """Where a type says that the mapped axis is sharded, each device maps its own part."""
+    shardings = [jax.typeof(array).sharding for array in arrays]
+    pairs = zip(shardings, axes, strict=True)
+    split = [(each.mesh, each.spec[a]) for each, a in pairs if a is not None and each.spec[a]]
+    if not split:
+        return function(*arrays)
+    mesh, names = split[0]
+    specs = [PartitionSpec() if a is None else PartitionSpec(*[None] * a, names) for a in axes]
+    mapped = jax.shard_map(
+        function,
+        mesh=mesh,
+        in_specs=tuple(specs),
+        out_specs=PartitionSpec(names),
+        axis_names={*mesh.axis_names} - {*mesh.manual_axes},
+    )
+    return mapped(*jax.reshard([*arrays], [NamedSharding(mesh, spec) for spec in specs]))
 
 
 def _on_a_mesh(types: Sequence[Any]) -> Any:

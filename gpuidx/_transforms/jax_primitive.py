@@ -83,15 +83,18 @@ def _types(*operands: Any, call: Application) -> list[Any]:
     return [jax_meshes.result_type(each, operands) for each in call.results(*operands)]
 
 
+def _operand(array: Any) -> Held:
+    if ad.is_undefined_primal(array):
+        return Held(array.aval.shape, array.aval.dtype, None)
+    return held(jnp.asarray(array))
+
+
 def _with_tangents(arrays: Any, tangents: Any, *, call: Application) -> tuple[Any, Any]:
     results = _CALL.bind(*arrays, call=call)
     changes = call.spread([None if isinstance(each, ad.Zero) else each for each in tangents])
     if not jnp.issubdtype(results[0].dtype, jnp.inexact) or all(each is None for each in changes):
         return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
-    algebra, operands = (
-        JaxAlgebra(call.function),
-        call.spread([held(jnp.asarray(a)) for a in arrays]),
-    )
+    algebra, operands = JaxAlgebra(call.function), call.spread([*map(_operand, arrays)])
     return results, [derivatives.tangent(algebra, call.primitive, operands, results[0], changes)]
 
 
@@ -99,14 +102,7 @@ def _transposed(grads: Any, *arrays: Any, call: Application) -> list[Any]:
     (grad,), wanted = grads, call.spread([*map(ad.is_undefined_primal, arrays)])
     if isinstance(grad, ad.Zero):
         return [None] * len(arrays)
-    operands = call.spread(
-        [
-            Held(a.aval.shape, a.aval.dtype, None)
-            if ad.is_undefined_primal(a)
-            else held(jnp.asarray(a))
-            for a in arrays
-        ]
-    )
+    operands = call.spread([*map(_operand, arrays)])
     if not derivatives.is_linear(call.primitive, operands, wanted):
         raise TypeError(
             f"{call.function}: it is not linear in these operands, so it has no transpose"
@@ -142,10 +138,11 @@ def _run_from_xla(*arrays: Any, call: Application) -> Sequence[Any]:
 
 
 def _over_a_batch(arrays: Any, axes: Any, *, call: Application) -> tuple[Any, Any]:
-    algebra = JaxAlgebra(call.function)
-    results = mapping.mapped_results(
-        algebra, call.primitive, call.spread(arrays), call.spread(axes)
-    )
+    def mapped(*parts: Any) -> Sequence[Any]:
+        algebra, operands = JaxAlgebra(call.function), call.spread(parts)
+        return mapping.mapped_results(algebra, call.primitive, operands, call.spread(axes))
+
+    results = jax_meshes.by_shards(mapped, arrays, axes)
     return results, (0,) * len(results)
 
 

@@ -29,19 +29,18 @@ def tangent(
     of_x, _, of_updates = tangents
     if _adds_or_overwrites(scatter):
         of_x = s.zeros(x.shape, s.result) if of_x is None else of_x
-        of_updates = s.zeros((), s.result) if of_updates is None else of_updates
+        of_updates = s.zeros(updates.shape, s.result) if of_updates is None else of_updates
         return s.algebra.result(replace(scatter, mode=s.mode), of_x, indices.array, of_updates)
     places = Places(s, scatter.addressing, scatter.axes, indices.array, s.mode)
     plan, dtype = scatter.plan(x, indices, updates), s.result.dtype
-    slopes = _slopes(
-        s, scatter, places, plan, x, updates, (of_x is not None, of_updates is not None)
-    )
+    varied = of_x is not None, of_updates is not None
+    slopes = _slopes(s, scatter, places, plan, x, updates, varied)
     if of_x is None:
         total = s.zeros(x.shape, s.widened(s.zeros((), s.result)))
     else:
         total = s.scaled(s.widened(of_x), slopes.of_x)
     if of_updates is not None:
-        terms = s.widened(s.broadcast(s.algebra.astype(of_updates, dtype), plan.shape))
+        terms = s.widened(s.broadcast(of_updates, plan.shape, dtype))
         total = places.add(total, s.scaled(terms, slopes.of_updates))
     return s.algebra.astype(total if slopes.ties is None else s.shared(total, slopes.ties), dtype)
 
@@ -94,7 +93,7 @@ def _slopes(
     wanted: tuple[bool, bool],
 ) -> _Slopes:
     fold, include_self = scatter.writing
-    values = s.algebra.astype(updates.array, s.algebra.dtype(x))
+    values = s.converted(updates.array, s.algebra.dtype(x))
     if fold is not None and fold.reduction != "mul":
         tied = s.ties(places.read(s.result), values)
         own = s.ones_where(s.ties(s.result, x.array)) if include_self else s.integers(x.shape, 0)
@@ -108,7 +107,8 @@ def _slopes(
     elif wants_x:
         of_x = places.write(s.integers(_without_rows(plan, x.shape), 0), s.integers((), 1)) == 0
     if wants_updates:
-        of_updates = _other_updates(s, places, plan, x.shape, s.broadcast(values, plan.shape))
+        factors = s.broadcast(values, plan.shape, values.dtype)
+        of_updates = _other_updates(s, places, plan, x.shape, factors)
         if include_self:
             of_updates = of_updates * s.widened(places.read(x.array))
     return _Slopes(of_x, of_updates)

@@ -118,7 +118,7 @@ def _slopes(
     s: Steps, primitive: SegmentReduce, positions: _Positions, x: Held, dtype: Any
 ) -> tuple[Any, Any]:
     """How a min, a max or a product changes with each position, and how many values share it."""
-    rows = s.algebra.astype(positions.read(x.array), dtype)
+    rows = s.converted(positions.read(x.array), dtype)
     are_folded = positions.are_folded(rows.ndim)
     if primitive.fold.reduction == "mul":
         factors = s.xp.where(are_folded, s.widened(rows), 1)

@@ -68,12 +68,15 @@ class Steps:
         primitive = SegmentReduce(self.adding(x), PAD, None)
         return self.algebra.result(primitive, x, offsets, indices, weights)
 
-    def broadcast(self, array: Any, shape: Shape) -> Any:
-        """Unlike the library's own, its gradient is `summed`."""
-        if self.algebra.held(array).shape == shape:
+    def broadcast(self, array: Any, shape: Shape, dtype: Any) -> Any:
+        """Unlike the library's own, it flushes no subnormal, and its gradient is `summed`."""
+        if self.algebra.held(array).shape == shape and array.dtype == dtype:
             return array
         whole = ReplaceSlice(PlainWindow((), (), None, None))
-        return self.algebra.result(whole, self.zeros(shape, array), array)
+        return self.algebra.result(whole, self.algebra.full(shape, 0, dtype), array)
+
+    def converted(self, array: Any, dtype: Any) -> Any:
+        return self.broadcast(array, self.algebra.held(array).shape, dtype)
 
     def summed(self, terms: Any, shape: Shape) -> Any:
         """Undo a broadcast from `shape`. The library's own sum might take any order."""

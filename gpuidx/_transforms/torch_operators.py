@@ -103,10 +103,8 @@ class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
         wanted = context.needs_input_grad[2:]
         if grad is None:
             return None, None, *(None for _ in wanted)
-        algebra, (*arrays, result) = (
-            TorchAlgebra(context.function, grad.device),
-            context.saved_tensors,
-        )
+        algebra = TorchAlgebra(context.function, grad.device)
+        *arrays, result = context.saved_tensors
         operands = _holding(context.operands, arrays)
         found = derivatives.gradients(algebra, context.primitive, operands, result, grad, wanted)
         return None, None, *found

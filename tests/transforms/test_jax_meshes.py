@@ -161,6 +161,19 @@ def test_a_sharded_batch_needs_no_communication_under_shard_map():
     assert_alike(function(X, IDS), X[IDS])
 
 
+@pytest.mark.parametrize("name", ["get", "add", "bags"])
+def test_a_batch_on_an_explicit_axis_stays_sharded_under_vmap(name):
+    ours, stock = (jax.jit(jax.vmap(function, (None, 1, 0))) for function in PAIRS[name])
+    arrays = X, IDS.reshape(2, 4), UPDATES.reshape(4, 2, 2)
+    wanted = stock(*arrays)
+    with jax.set_mesh(mesh_of(AxisType.Explicit, data=2, model=2)):
+        sharded = jax.device_put(arrays, (P(), P(None, "data"), P("data")))
+        assert "all-" not in ours.lower(*sharded).compile().as_text()
+        found = ours(*sharded)
+    assert found.sharding.spec[0] == "data"
+    assert_alike(found, wanted)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FEWER)
 def test_every_function_under_shard_map_equals_a_loop_over_the_devices(name):
