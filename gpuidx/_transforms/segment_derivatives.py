@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuidx._ops.segments import Group, SegmentReduce
 from gpuidx._rules.modes import CLIP, DROP
+from gpuidx._rules.types import Shape
 from gpuidx._transforms import Held
 from gpuidx._transforms.overlap import OverlapCheck
 from gpuidx._transforms.products import products_of_others
@@ -19,13 +20,13 @@ class _Positions:
         self, s: Steps, primitive: SegmentReduce, x: Held, offsets: Held | None, listed: Held | None
     ) -> None:
         self._s, self._may_overlap = s, offsets is not None and not primitive.mode.raises
-        self.indices: Any = listed and listed.array
+        indices: Any = listed and listed.array
         if offsets is None:
-            (count, length), self.indices = self.indices.shape, self.indices.reshape(-1)
+            (count, length), indices = indices.shape, indices.reshape(-1)
             cuts = s.algebra.arange(count + 1) * length
         else:
             cuts = offsets.array
-        self._count = x.shape[0] if listed is None else self.indices.shape[0]
+        self.indices, self._count = indices, (x if listed is None else indices).shape[0]
         self.cuts = s.rows(s.algebra.arange(self._count + 1), cuts, CLIP)  # whatever their dtype
         self.owners = self.segments = self._covering(s.algebra.arange(cuts.shape[0])[1:]) - 1
         if listed is not None:
@@ -101,7 +102,8 @@ def gradients(
     if reduction == "mean":
         counts = s.segment_sums(s.ones_where(owners >= 0), positions.cuts)
         grad = s.shared(grad, by_row(counts, grad.ndim))
-    weights, shape = None, ()
+    shape: Shape = ()
+    weights = None
     if weighted is not None:
         shape = (owners.shape[0], *weighted.shape[1 if offsets is not None else 2 :])
         weights = weighted.array.reshape(shape) if wanted[0] else None

@@ -115,9 +115,8 @@ class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
             return None
         # torch turns forward mode off here, and an outer `jvp` would take the tangent for constant.
         with _set_fwd_grad_enabled(True):
-            *arrays, result = (
-                each if each is None else unpack_dual(each).primal for each in context.saved_tensors
-            )
+            saved: Any = [t if t is None else unpack_dual(t).primal for t in context.saved_tensors]
+            *arrays, result = saved
             algebra = TorchAlgebra(context.function, result.device)
             operands = _holding(context.operands, arrays)
             return derivatives.tangent(algebra, context.primitive, operands, result, tangents)

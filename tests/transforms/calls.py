@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
 # Floats by shape. Integers by shape and range; those named `stray` leave an axis of 4.
 FLOATS = {"x": (4, 3), "cube": (2, 4, 3), "u": (5, 3), "row": (3,), "one": (), "column": (5, 1)}
-FLOATS |= {"w": (5,), "w4": (4,), "wide": (2, 5, 3), "w23": (2, 3), "flat": (1, 3)}
+FLOATS |= {"w": (5,), "w4": (4,), "wide": (2, 5, 3), "w23": (2, 3), "flat": (1, 3), "w12": (12,)}
 INTEGERS = {
     "i": ((5,), -4, 4),
     "j": ((5,), -3, 3),
@@ -32,6 +32,7 @@ INTEGERS = {
     "thin": ((5, 1), -4, 4),
     "pairs": ((5, 2), -3, 3),
     "batched": ((2, 5), -4, 4),
+    "ids": ((12,), -1, 5),
     "bags": ((2, 3), -2, 4),
 }
 
@@ -44,6 +45,8 @@ def array_named(name, seed, dtype):
         return random.random((4, 3)) < 0.5
     if name == "cuts":
         return np.sort(random.integers(0, 5, 4, np.int32))
+    if name == "spans":  # of "ids", whose first and last they leave out
+        return np.int32([1, *np.sort(random.integers(1, 12, 3)), 11])
     shape, low, high = INTEGERS[name]
     return random.integers(low, high, shape, np.int32)
 
@@ -54,7 +57,7 @@ def _scatter(**options):
 
 def _segments(**options):
     return Sample(
-        lambda x, cuts, stray: gpuidx.segment_reduce(x, cuts, indices=stray, mode="pad", **options)
+        lambda x, spans, ids: gpuidx.segment_reduce(x, spans, indices=ids, mode="pad", **options)
     )
 
 
@@ -118,8 +121,8 @@ SAMPLES = {
         lambda x, bags: gpuidx.segment_reduce(x, None, indices=bags, reduction="mul", mode="pad")
     ),
     "segment_reduce/weights": Sample(
-        lambda x, cuts, stray, w: gpuidx.segment_reduce(
-            x, cuts, indices=stray, weights=w, mode="drop", exact=True
+        lambda x, spans, ids, w12: gpuidx.segment_reduce(
+            x, spans, indices=ids, weights=w12, mode="drop", exact=True
         )
     ),
     "segment_reduce/own weights": Sample(
