@@ -105,7 +105,8 @@ def _scatter(
 ) -> da.Array:
     if scatter.addressing == BY_KEY:
         return keys.written(function, scatter, plan, x, indices, updates.chunked())
-    return _planner(function, scatter, plan, x, indices).scatter(updates.chunked(), scatter.writing)
+    planner = _planner(function, scatter, plan, x, indices)
+    return planner.scatter(updates.chunked(), scatter.writing_for(plan))
 
 
 def _planner(function: str, primitive: Any, plan: Indexing, x: Lazy, indices: Lazy) -> Planner:

@@ -38,7 +38,7 @@ def written(
         return x.chunked().copy()
     if any(is_new := _new_axes(plan)[len(plan.shape) - updates.ndim :]):
         updates = updates[tuple(0 if new else WHOLE for new in is_new)]
-    part = _planner(function, scatter, plan, x, indices).scatter(updates, scatter.writing)
+    part = _planner(function, scatter, plan, x, indices).scatter(updates, scatter.writing_for(plan))
     return (
         slices.replaced(x.chunked(), plan.cut.region, part) if _is_cut(plan) and plan.cut else part
     )

@@ -95,11 +95,11 @@ class Selection(Generic[Array]):
         /,
         *,
         include_self: bool = True,
-        exact: bool = False,
+        exact: bool = True,
         mode: Mode = "raise",
         out: Any = None,
     ) -> Array:
-        """Add every update to its element, as `np.add.at` does."""
+        """Add all its updates to each element, and round the true sum once."""
         return self._write("at.add", updates, mode, out, "add", include_self, exact)
 
     def multiply(
@@ -125,12 +125,12 @@ class Selection(Generic[Array]):
         updates: Any,
         /,
         *,
-        include_self: bool = True,
-        exact: bool = False,
+        include_self: bool = False,
+        exact: bool = True,
         mode: Mode = "raise",
         out: Any = None,
     ) -> Array:
-        """Give each element the mean of its updates **and itself**, unless it is not included."""
+        """Give each element the mean of its updates. One that gets none keeps its value."""
         return self._write("at.mean", updates, mode, out, "mean", include_self, exact)
 
     def _write(self, function: str, updates: Any, mode: Mode, out: Any, *folding: Any) -> Array:
@@ -150,6 +150,7 @@ class _Lookup(NamedTuple):
     mode: ParsedMode  # for those indices
     int_mode: ParsedMode
     least: Shape = ()
+    is_distinct: bool = False
 
     def read(self, arguments: Arguments, x: Any) -> tuple[Any, tuple[Any, ...]]:
         """Give the indices as an operand, and the options of `by_key`."""
@@ -175,7 +176,8 @@ def _checked_write(
 ) -> Checked:
     x = arguments.first("x", x)
     indices, options = lookup.read(arguments, x)
-    scatter = Scatter(BY_KEY, options, lookup.mode, writing_of(x.dtype, *folding))
+    writing = writing_of(x.dtype, *folding)
+    scatter = Scatter(BY_KEY, options, lookup.mode, writing, lookup.is_distinct)
     return scatter, (x, indices, arguments.updates(updates, x.dtype))
 
 
@@ -207,7 +209,7 @@ def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: boo
     ((axes, array),) = arrays
     if isinstance(axes, int):
         return _Lookup(subscript, "array", array, mode, mode, least)
-    return _Lookup(subscript, "tuples", array, PAD, mode, least)
+    return _Lookup(subscript, "tuples", array, PAD, mode, least, is_distinct=True)
 
 
 def _is_one_mask(subscript: Subscript, x: Any) -> bool:

@@ -29,6 +29,7 @@ from gpuidx._rules.types import Array, Mode, Reduction
 @dataclass(eq=False, slots=True)
 class Scatter(Indexed, Write):
     writing: Writing
+    is_distinct: bool = False  # whether the indices are known to differ, as those of a mask do
 
     @classmethod
     def checked(
@@ -42,7 +43,7 @@ class Scatter(Indexed, Write):
         reduction: Any,
         include_self: Any,
         mode: Any,
-        exact: Any = False,
+        exact: Any,
     ) -> Checked:
         x, mode = arguments.first("x", x), parse_mode(mode)
         indices = read_indices(arguments, indices, mode, x.shape)
@@ -68,6 +69,12 @@ class Scatter(Indexed, Write):
             check_broadcast(updates.shape, indexing.shape)
         return indexing
 
+    def writing_for(self, plan: Indexing) -> Writing:
+        """`writing`, or a cheaper one that gives the same bits."""
+        if plan.may_repeat and not self.is_distinct:
+            return self.writing
+        return self.writing.for_single_updates()
+
     def run(
         self, backend: AnyBackend, plan: Indexing, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
@@ -77,7 +84,8 @@ class Scatter(Indexed, Write):
         if updates.dtype is not x.dtype:
             updates = with_dtype("updates", updates, x.dtype)
         if plan.cut is None:
-            backend.scatter(plan, x, indices, updates, out, self.writing, self.mode, fresh)
+            writing = self.writing_for(plan)
+            backend.scatter(plan, x, indices, updates, out, writing, self.mode, fresh)
         else:
             self._run_on_cut(backend, plan, plan.cut, out, fresh, x, indices, updates)
         return (out,)
@@ -96,7 +104,8 @@ class Scatter(Indexed, Write):
         if cut.is_void:
             return
         if plan.indexed or self.writing.fold:
-            backend.scatter(plan, part, indices, updates, part, self.writing, self.mode, fresh)
+            writing = self.writing_for(plan)
+            backend.scatter(plan, part, indices, updates, part, writing, self.mode, fresh)
         elif 0 not in plan.shape:
             backend.copy(updates, part.reshape(plan.shape))
 
@@ -117,14 +126,14 @@ def scatter(
     axis: int = 0,
     batch_dims: int = 0,
     reduction: Reduction | None = None,
-    include_self: bool = True,
-    exact: bool = False,
+    include_self: bool | None = None,
+    exact: bool = True,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
     """Write or fold whole slices into a copy of `x`, along an axis.
 
-    Updates are applied in row-major order, so duplicates give the same bits on every device.
+    Duplicates give the same bits on every device, and their sums do in any order too.
 
     Parameters
     ----------
@@ -137,13 +146,14 @@ def scatter(
     axis, batch_dims : int
         As in `gather`.
     reduction : {None, "add", "mul", "min", "max", "mean"}
-        With None the last update of a place wins. The others fold from left to right.
-    include_self : bool
-        Whether a fold starts from the value in `x`. **A mean counts that value too**, so pass
-        False for the mean of the updates alone. Places that no update reaches keep their value.
+        With None the last update of a place wins, in row-major order. The result keeps the dtype
+        of `x`, so integers wrap, and their mean is the floor of the true one.
+    include_self : bool, optional
+        Whether the value in `x` is folded too. By default it is, except in a mean. Places that no
+        update reaches keep their value.
     exact : bool
-        With ``"add"`` or ``"mean"``, give the true result, rounded once. The order of the updates
-        then changes no bit.
+        Whether a sum or a mean is the true one, rounded once. With False it is rounded after each
+        update in turn, as by `np.add.at`. Other reductions ignore it.
     mode : {"raise", "drop", "pad", "clip", "wrap"}
         ``"raise"`` gives an `IndexError` for an index outside ``[-n, n)``, and waits for the GPU.
         ``"drop"`` ignores such an index. ``"pad"`` ignores negative indices too.
@@ -164,9 +174,9 @@ def scatter(
     >>> gpuidx.scatter(np.zeros(3, int), [2, 0, 2], np.array([1, 2, 3]), reduction="add")
     array([2, 0, 4])
     """
-    if type(x) is ndarray and exact is False:
+    if type(x) is ndarray:
         result = shortcuts.scatter(
-            x, indices, updates, out, axis, batch_dims, reduction, include_self, mode
+            x, indices, updates, out, axis, batch_dims, reduction, include_self, exact, mode
         )
         if result is not None:
             return result
@@ -194,8 +204,8 @@ def scatter_elements(
     *,
     axis: int = 0,
     reduction: Reduction | None = None,
-    include_self: bool = True,
-    exact: bool = False,
+    include_self: bool | None = None,
+    exact: bool = True,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
@@ -241,8 +251,8 @@ def scatter_along_axis(
     *,
     axis: int = -1,
     reduction: Reduction | None = None,
-    include_self: bool = True,
-    exact: bool = False,
+    include_self: bool | None = None,
+    exact: bool = True,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:
@@ -281,8 +291,8 @@ def scatter_nd(
     *,
     batch_dims: int = 0,
     reduction: Reduction | None = None,
-    include_self: bool = True,
-    exact: bool = False,
+    include_self: bool | None = None,
+    exact: bool = True,
     mode: Mode = "raise",
     out: Any = None,
 ) -> Array:

@@ -12,10 +12,10 @@ from gpuidx._ops.eager import perform
 from gpuidx._ops.indexed import listed_indices, placed, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive
 from gpuidx._rules import shapes
-from gpuidx._rules.dtypes import Fold, check_weight_dtype, exactness, fold_of, require_integers
+from gpuidx._rules.dtypes import Fold, check_weight_dtype, fold_of, require_integers
 from gpuidx._rules.errors import bad_index, bad_segments
 from gpuidx._rules.modes import ParsedMode, parse_mode
-from gpuidx._rules.options import choice
+from gpuidx._rules.options import choice, flag
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import REDUCTIONS, Array, DType, HostArray, Mode, Reduction, Shape
 
@@ -130,12 +130,12 @@ class SegmentReduce(Segmented):
         reduction: Any,
         mode: Any,
         fill_value: Any,
-        exact: Any = False,
+        exact: Any,
     ) -> Checked:
         mode = parse_mode(mode)
         x, offsets, indices = read_segments(arguments, x, offsets, indices, mode)
         reduction = choice("reduction", reduction, REDUCTIONS)
-        fold = fold_of(x.dtype, reduction, exact is not False and exactness(exact, reduction))
+        fold = fold_of(x.dtype, reduction, flag("exact", exact))
         if weights is not None:
             weights = arguments.values("weights", weights, x.dtype)
             check_weight_dtype(x.dtype, weights.dtype, fold)
@@ -198,14 +198,14 @@ def segment_reduce(
     indices: Any = None,
     weights: Any = None,
     reduction: Reduction = "add",
-    exact: bool = False,
+    exact: bool = True,
     mode: Mode = "raise",
     fill_value: Any = 0,
     out: Any = None,
 ) -> Array:
     """Fold ``x[indices[p]] * weights[p]`` over ``offsets[s] <= p < offsets[s + 1]``, for each s.
 
-    Each fold runs in order from its first row, with no array of gathered rows in between.
+    No array of gathered rows is made on the way.
 
     Parameters
     ----------
@@ -223,7 +223,7 @@ def segment_reduce(
         **Weights go by position**: after `group`, pass ``gather(weights, order)``.
     reduction : {"add", "mul", "min", "max", "mean"}
     exact : bool
-        As in `scatter`. Each product with a weight is rounded first, as it is without `exact`.
+        As in `scatter`. Each product with a weight is rounded first, either way.
     mode : {"raise", "drop", "pad", "clip", "wrap"}
         As in `gather`; ignored indices are skipped. **Only "pad" reads -1 as padding.**
         ``"raise"`` also refuses offsets that decrease or leave ``[0, P]``; the others clamp them.

@@ -12,6 +12,8 @@ from gpuidx._rules.types import REDUCTIONS, DType, HostArray, Reduction
 
 Kind = Literal["bool", "int", "uint", "float", "bfloat"]
 
+_SUMS = ("add", "mean")
+
 
 class Fold(NamedTuple):
     """A reduction over one kind of number. A complex item is two float parts."""
@@ -19,7 +21,11 @@ class Fold(NamedTuple):
     reduction: Reduction
     kind: Kind
     part_size: int
-    exact: bool = False  # as the caller asked
+    exact: bool = False  # as the caller asked, for a sum or a mean
+
+    @property
+    def sums(self) -> bool:
+        return self.reduction in _SUMS
 
     @property
     def needs_exact_sum(self) -> bool:
@@ -31,7 +37,7 @@ class Fold(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that ask for it."""
-        return {"reduction": self.reduction, **({"exact": True} if self.exact else {})}
+        return {"reduction": self.reduction, **({"exact": self.exact} if self.sums else {})}
 
 
 class Writing(NamedTuple):
@@ -39,6 +45,17 @@ class Writing(NamedTuple):
 
     fold: Fold | None  # None overwrites
     include_self: bool
+
+    def for_single_updates(self) -> "Writing":
+        """Give the cheapest way to the same bits, where no place gets two updates.
+
+        One addition is exact as it is, and so is a 16-bit one by way of float32, which has over
+        twice the digits. The sum in a mean of two could overflow, so that stays as it is.
+        """
+        fold, include_self = self
+        if fold is None or not fold.exact or (include_self and fold.reduction == "mean"):
+            return self
+        return Writing(Fold(fold.reduction, fold.kind, fold.part_size), include_self)
 
 
 _OVERWRITE = Writing(None, include_self=False)
@@ -142,24 +159,18 @@ def fold_of(dtype: DType, reduction: str, exact: bool = False) -> Fold:
             f"reduction={reduction!r} is not defined for x of dtype {name}, which takes "
             + ", ".join(map(repr, reductions))
         )
-    return Fold(cast(Reduction, reduction), kind, part_size, exact)
+    return Fold(cast(Reduction, reduction), kind, part_size, exact and reduction in _SUMS)
 
 
-def exactness(exact: Any, reduction: str | None) -> bool:
-    if not flag("exact", exact):
-        return False
-    if reduction not in ("add", "mean"):
-        raise ValueError(f"exact=True needs reduction='add' or 'mean', not {reduction!r}")
-    return True
-
-
-def writing_of(dtype: DType, reduction: Any, include_self: Any, exact: Any = False) -> Writing:
-    if type(include_self) is not bool:
-        include_self = flag("include_self", include_self)
+def writing_of(dtype: DType, reduction: Any, include_self: Any, exact: Any) -> Writing:
     if reduction is not None:
         reduction = choice("reduction", reduction, REDUCTIONS, "None, ")
-    if exact is not False:
-        exact = exactness(exact, reduction)
+    if include_self is None:
+        include_self = reduction != "mean"
+    elif type(include_self) is not bool:
+        include_self = flag("include_self", include_self)
+    if type(exact) is not bool:
+        exact = flag("exact", exact)
     if reduction is None:
         return _OVERWRITE
     return Writing(fold_of(dtype, reduction, exact), include_self)

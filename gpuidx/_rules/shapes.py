@@ -57,6 +57,11 @@ class Indexing:
         return tuple(self.x_shape[axis] for axis in self.indexed)
 
     @cached_property
+    def may_repeat(self) -> bool:
+        """Whether the shapes let the loop name some element of x twice."""
+        return any(axis is None and n != 1 for n, axis in zip(self.shape, self.x_axes, strict=True))
+
+    @cached_property
     def without_loop(self) -> "Indexing":
         """A gather by it only judges the indices."""
         return Indexing((0,), self.x_shape, (None,), (None,), self.indexed, self.tupled)

@@ -62,7 +62,7 @@ def _fold_integers(signed: bool, reduction: str, items: list[bytes], exact: bool
 
 
 def _fold_floats(dtype: str, reduction: str, values: list[float], exact: bool) -> bytes:
-    if exact:
+    if exact and reduction in ("add", "mean"):
         return _encode(dtype, _exactly(dtype, values, len(values) if reduction == "mean" else 1))
     if reduction in ("min", "max"):
         if any(map(math.isnan, values)):

@@ -112,7 +112,7 @@ def segment_reduce(
     indices: Any = None,
     weights: Any = None,
     reduction: str = "add",
-    exact: bool = False,
+    exact: bool = True,
     mode: str = "raise",
     fill_value: Any = 0,
     out: Array | None = None,
@@ -270,13 +270,14 @@ def _write(
     loop: Loop,
     updates: Any,
     reduction: str | None = None,
-    include_self: bool = True,
-    exact: bool = False,
+    include_self: bool | None = None,
+    exact: bool = True,
     mode: str = "raise",
     out: Array | None = None,
 ) -> Array:
     updates = updates if isinstance(updates, np.ndarray) else np.array(updates, x.dtype)
     source, values = _items(x), np.broadcast_to(_items(updates), loop.shape)
+    include_self = reduction != "mean" if include_self is None else include_self
     arrivals = defaultdict(list)
     for position, place in loop.walk(mode):
         if place is not None:

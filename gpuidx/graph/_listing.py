@@ -8,7 +8,7 @@ import numpy as np
 from gpuidx._rules.modes import RAISE, ParsedMode
 from gpuidx.graph._nodes import Graph, Node, Value
 
-_USUAL = {"batch_dims": 0, "mode": RAISE, "include_self": True}
+_USUAL = {"batch_dims": 0, "mode": RAISE, "exact": True}
 
 
 def listing(graph: Graph) -> str:
@@ -33,10 +33,12 @@ def _type(value: Value) -> str:
 def _options(node: Node) -> Iterator[str]:
     if hasattr(node.primitive, "window"):
         yield str(node.primitive.window)
-    for name, value in node.primitive.options.items():
+    options = node.primitive.options
+    usual = {**_USUAL, "include_self": options.get("reduction") != "mean"}
+    for name, value in options.items():
         if isinstance(value, np.ndarray):
             yield f"{name}={value[()]!s}"
-        elif value is not None and _USUAL.get(name) != value:
+        elif value is not None and usual.get(name) != value:
             yield f"{name}={value.name if isinstance(value, ParsedMode) else value!r}"
     if node.in_place:
         yield "in place"

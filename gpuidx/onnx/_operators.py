@@ -10,12 +10,8 @@ from typing import Any
 import numpy as np
 
 import gpuidx
-from gpuidx._rules.dtypes import name_of
 from gpuidx._rules.shapes import normalize_axis
 from gpuidx.graph._traced import TracedSize
-
-# The floats whose sums can overflow, with a tiny number of each. float16 is summed in float32.
-_TINY = {"bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 
 
 class NeedsValuesError(Exception):
@@ -100,16 +96,9 @@ def tensor_scatter(
 def _scatter(
     scatter: Callable[..., Any], data: Any, indices: Any, updates: Any, reduction: Any
 ) -> Any:
-    if reduction == "mean" and (tiny := _TINY.get(name_of(updates.dtype))):
-        # ONNX's mean of 3e38, 3e38 and -inf is -inf, but in that order the sum would reach +inf
-        # and then NaN. So the infinities are added first. Each empty index below names the whole
-        # array, and three products leave of a finite value only a zero, which changes no sum.
-        infinities = gpuidx.scatter_nd(updates, [[], [], []], tiny, reduction="mul")
-        data = scatter(data, indices, infinities, reduction="add")
-    # The mean of large integers is not that of their wrapped sum.
-    exact = reduction == "mean" and updates.dtype.kind in "iu"
-    reduction = None if reduction == "none" else reduction
-    return scatter(data, indices, updates, reduction=reduction, exact=exact)
+    # The specification adds in order, and gives no order for a mean.
+    exact, reduction = reduction == "mean", None if reduction == "none" else reduction
+    return scatter(data, indices, updates, reduction=reduction, include_self=True, exact=exact)
 
 
 def _require_component_count(indices: Any) -> None:

@@ -103,6 +103,7 @@ def _scatter_plan(
     batch: Any,
     reduction: Any,
     include_self: Any,
+    exact: Any,
     mode: Any,
 ) -> tuple[Any, tuple[Any, ...]] | None:
     is_plain = dtype.kind in "biufc" and dtype.isnative and update_dtype == dtype and 0 not in x
@@ -116,7 +117,8 @@ def _scatter_plan(
         indexing = shapes.along_axis(x, indices, axis, batch)
         shapes.check_index_count(indexing, indices)
         shapes.check_broadcast(updates, indexing.shape)
-        fold, include_self = writing_of(dtype, reduction, include_self)
+        writing = writing_of(dtype, reduction, include_self, exact)
     except (IndexError, TypeError, ValueError):
         return None
+    fold, include_self = writing if indexing.may_repeat else writing.for_single_updates()
     return indexing_of(indexing), (fold_of(fold), include_self, mode_of(MODES[mode]))

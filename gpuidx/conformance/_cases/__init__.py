@@ -1,6 +1,7 @@
 """Every case, by name. A name seeds its inputs, so a case never changes while it keeps it."""
 
 from gpuidx.conformance._cases import (
+    defaults,
     errors,
     exact,
     folds,
@@ -15,6 +16,8 @@ from gpuidx.conformance._cases import (
     values,
 )
 from gpuidx.conformance._cases.registry import CASES, Case
+
+defaults.add_twins()
 
 __all__ = [
     "CASES",

@@ -7,6 +7,7 @@ import numpy as np
 from gpuidx._rules.types import HostArray, Shape
 from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import HostCall, call
+from gpuidx.conformance._cases.options import with_released_options
 from gpuidx.conformance._random import Random
 
 
@@ -71,7 +72,7 @@ def scattering(
     indices = random.indices(geometry.sizes, geometry.indices, mode, index_dtype)
     updates = random.numbers(geometry.loop, dtype, flavor or reduction)
     options = {**geometry.options, "reduction": reduction, "mode": mode}
-    return call(f"scatter{geometry.suffix}", x, indices, updates, **options)
+    return with_released_options(call(f"scatter{geometry.suffix}", x, indices, updates, **options))
 
 
 def reducing(
@@ -87,7 +88,8 @@ def reducing(
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(index_dtype)
     indices = random.indices(x[0], (int(offsets[-1]),), mode, index_dtype)
     source = random.numbers(x, dtype, flavor or reduction)
-    return call("segment_reduce", source, offsets, indices=indices, reduction=reduction, mode=mode)
+    options = {"indices": indices, "reduction": reduction, "mode": mode}
+    return with_released_options(call("segment_reduce", source, offsets, **options))
 
 
 _TYPICAL = {

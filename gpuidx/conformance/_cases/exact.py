@@ -134,13 +134,11 @@ def _operators(random: Random, function: str, dtype: str, reduction: str, update
     return builders.with_options(base, exact=True)
 
 
-@family("error/exact", ("scatter", "segment_reduce"), ("mul", "min", "max"))
-@family("error/exact", builders.SCATTERS, [None])
-def _other_reduction(random: Random, function: str, reduction: str | None) -> HostCall:
-    base = builders.with_options(
-        builders.typical(random, function, reduction=reduction), exact=True
-    )
-    return base.raising(ValueError, f"needs reduction='add' or 'mean', not {reduction!r}")
+@family("exact/ignored", ("scatter", "segment_reduce"), ("mul", "min", "max"), (True, False))
+@family("exact/ignored", builders.SCATTERS, [None], (True, False))
+def _other_reduction(random: Random, function: str, reduction: str | None, exact: bool) -> HostCall:
+    base = builders.typical(random, function, reduction=reduction)
+    return builders.with_options(base, exact=exact)
 
 
 @family("error/exact/mean", ("scatter", "segment_reduce"), ("bool", "complex64"))

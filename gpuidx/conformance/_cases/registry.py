@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from gpuidx.conformance._calls import HostCall
+from gpuidx.conformance._cases.options import with_released_options
 from gpuidx.conformance._random import Random
 
 MODES = ("raise", "drop", "pad")
@@ -20,6 +21,8 @@ FOLDS = (
     *itertools.product(COMPLEX, ["add"]),
 )
 
+DEFAULT = "default/"  # begins the name of each case that grades the defaults
+
 _HOST_ONLY = {*HOST_DTYPES, "swapped", "read_only_out"}
 
 Builder = Callable[..., HostCall]
@@ -32,7 +35,8 @@ class Case(NamedTuple):
     tuning: dict[str, int]  # for a kernel that no size which fits a test would reach
 
     def build(self) -> HostCall:
-        return self.builder(Random(self.name), *self.parameters)
+        call = self.builder(Random(self.name), *self.parameters)
+        return call if self.name.startswith(DEFAULT) else with_released_options(call)
 
     @property
     def is_large(self) -> bool:

@@ -16,6 +16,7 @@ from gpuidx._rules.modes import MODES
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import HostArray
 from gpuidx.conformance._calls import HostCall
+from gpuidx.conformance._cases.options import reduction_of
 
 Key = tuple[Any, ...]
 
@@ -37,8 +38,8 @@ class Idioms(ABC):
             raise NotImplementedError("no idiom is written for this call")
         if (out := options.pop("out", None)) is not None and out is not x:
             raise NotImplementedError("out=")
-        if options.pop("exact", False):
-            raise NotImplementedError("exact=True")
+        if options.pop("exact", True) and reduction_of(call) in ("add", "mean"):
+            raise NotImplementedError("an exact sum")
         try:
             result = self._run(call.function, *call.args, **options)
         except NotImplementedError:

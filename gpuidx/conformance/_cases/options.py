@@ -1,0 +1,27 @@
+"""The options whose defaults have changed since the first cases were stored."""
+
+from gpuidx.conformance._calls import HostCall
+
+_CHANGED = ("exact", "include_self", "dtype")
+
+
+def with_released_options(call: HostCall) -> HostCall:
+    """Spell out the defaults of 0.2.0, so that a case keeps its digest, and reports compare."""
+    reduction = reduction_of(call)
+    if not (isinstance(reduction, str) and reduction in ("add", "mean")):
+        return call
+    released = {"exact": False}
+    if reduction == "mean" and call.function != "segment_reduce":
+        released["include_self"] = True
+    return call._replace(kwargs=released | call.kwargs)
+
+
+def without_options(call: HostCall) -> HostCall:
+    kept = {name: value for name, value in call.kwargs.items() if name not in _CHANGED}
+    return call._replace(kwargs=kept)
+
+
+def reduction_of(call: HostCall) -> object:
+    if call.function.startswith("at."):
+        return call.function.removeprefix("at.")
+    return call.kwargs.get("reduction", "add" if call.function == "segment_reduce" else None)
