@@ -57,17 +57,17 @@ def main() -> None:
     grid, positions, masses = make_particles()
     rows, columns, shares = cloud_in_cell(xp, xp.asarray(positions), xp.asarray(masses))
     density = fetch(deposit(xp.asarray(grid), rows, columns, shares))
-    np.add.at(grid, (fetch(rows) % len(grid), fetch(columns) % len(grid)), fetch(shares))
-    print("The density has the bits of np.add.at:", density.tobytes() == grid.tobytes())
+    backwards = deposit(xp.asarray(grid), rows[::-1], columns[::-1], shares[::-1])
+    is_same = density.tobytes() == fetch(backwards).tobytes()
+    print("The density has the same bits with the particles reversed:", is_same)
 
-    points, triangles, is_fixed = mesh = make_mesh()
-    on_points, on_triangles, on_fixed = map(xp.asarray, mesh)
-    loads = element_loads(on_points, on_triangles, xp.asarray([0.5, -9.81]))
-    vector = fetch(assemble(xp.zeros(points.shape), on_triangles, loads, on_fixed))
-    wanted = np.zeros(points.shape)
-    np.add.at(wanted, triangles, fetch(loads))
-    wanted[is_fixed] = 0
-    print("The load vector has the bits of np.add.at:", vector.tobytes() == wanted.tobytes())
+    points, triangles, is_fixed = map(xp.asarray, make_mesh())
+    loads = element_loads(points, triangles, xp.asarray([0.5, -9.81]))
+    zeros = xp.zeros(points.shape)
+    vector = fetch(assemble(zeros, triangles, loads, is_fixed))
+    backwards = assemble(zeros, triangles[::-1], loads[::-1], is_fixed)
+    is_same = vector.tobytes() == fetch(backwards).tobytes()
+    print("The load vector has the same bits with the triangles reversed:", is_same)
 
 
 if __name__ == "__main__":

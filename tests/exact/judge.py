@@ -49,10 +49,10 @@ def _nearest(size, dtype):
 def calls_that_fold(values, reduction, order):
     """Ways to fold each column of a matrix, whose rows come in the given order."""
     (length, count), rows = values.shape, values[order]
-    options, zeros = {"reduction": reduction, "exact": True}, np.zeros(count, values.dtype)
-    places = np.tile(np.arange(count), length)
+    options, zeros = {"reduction": reduction}, np.zeros(count, values.dtype)
+    places, with_x = np.tile(np.arange(count), length), {**options, "include_self": True}
     return {
-        "one row": call("scatter", rows[:1], np.zeros(length - 1, int), rows[1:], **options),
+        "one row": call("scatter", rows[:1], np.zeros(length - 1, int), rows[1:], **with_x),
         "flat": call("scatter", zeros, places, rows.reshape(-1), include_self=False, **options),
         "lines": call(
             "scatter_elements",
@@ -60,7 +60,7 @@ def calls_that_fold(values, reduction, order):
             np.zeros((count, length - 1), int),
             rows[1:].T,
             axis=1,
-            **options,
+            **with_x,
         ),
         "one segment": call("segment_reduce", values, [0, length], indices=order, **options),
         "segments": call(

@@ -127,5 +127,5 @@ def test_a_mean_on_each_side_of_the_count_whose_products_no_longer_fit_a_double(
     near = [value, np.nextafter(value, value + 1)]
     wanted = min(near, key=lambda each: abs(Fraction(float(each)) - true))
     indices = np.broadcast_to(0, count - 1)
-    mean = gpuidx.scatter(np.array([odd]), indices, value, reduction="mean", exact=True)
+    mean = gpuidx.scatter(np.array([odd]), indices, value, reduction="mean", include_self=True)
     assert_same_bits(mean[0], wanted)

@@ -15,8 +15,8 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-import gpuidx
 from gpuidx.onnx import Backend, Evaluator, reference_ops
+from tests.exact.judge import rounded_once
 from tests.helpers import assert_same_bits, peak_bytes
 from tests.onnx.helpers import X, model_of, node
 
@@ -225,16 +225,12 @@ def test_strings_of_any_numpy_type_meet_in_the_evaluator(op, indices, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("op", ["ScatterElements", "ScatterND"])
-def test_a_mean_with_an_infinity_is_that_infinity_and_no_other_changes(place, op, dtype):
+def test_a_mean_is_the_true_one_even_beside_an_infinity(place, op, dtype):
     top = float(ml_dtypes.finfo(dtype).max)
     values = [top, -top, np.inf, -np.inf, np.nan, 0.0, -0.0, 0.1]
     x, *updates = groups = np.array(list(itertools.product(values, repeat=3)), dtype).T
     indices, updates = np.tile(np.arange(len(x)), 2), np.concatenate(updates)
-    wanted = gpuidx.scatter(x, indices, updates, reduction="mean")
-    assert np.isnan(wanted[(x == top) & (groups[1] == top) & (groups[2] == -np.inf)]).all()
-    for infinity in np.inf, -np.inf:
-        others = np.where(groups == infinity, dtype(0), groups)
-        wanted[(groups == infinity).any(axis=0) & np.isfinite(others).all(axis=0)] = infinity
+    wanted = rounded_once(groups, "mean")
     feeds = {"x": x, "i": indices[:, None] if op == "ScatterND" else indices, "u": updates}
     mean = node(op, *feeds, reduction="mean")
     model = model_of([mean], {name: (each.dtype, each.shape) for name, each in feeds.items()}, 29)
