@@ -1,8 +1,8 @@
 """Embeds real text with all-MiniLM-L6-v2's tables, and sums the rows back by token. It also counts
 the tokens, and pools the rows of each sentence and of the whole text.
 
-Common words collide many times, so the order of addition shows in the bits. Every device prints
-the same digests.
+Common words collide many times, yet adding them backwards changes no bit. Every device prints the
+same digests.
 """
 
 import argparse
@@ -49,22 +49,26 @@ def embed_and_sum(words: Array, positions: Array, tokens: Array) -> dict[str, Ar
         "scatter-add, backwards": gpuidx.scatter(
             words, text[::-1], text_rows[::-1], reduction="add"
         ),
+        "scatter-add, rounding each step": gpuidx.scatter(
+            words, text, text_rows, reduction="add", exact=False
+        ),
     }
 
 
 def count_and_pool(words: Array, tokens: Array, sentences: Array, zeros: Array) -> dict[str, Array]:
     results = {"count": gpuidx.scatter(zeros, tokens, 1, reduction="add")}
-    for part, offsets in {"each sentence": sentences, "the text": [1, len(tokens) - 1]}.items():
+    text = tokens[1:-1]
+    for part, offsets in {"each sentence": sentences, "the text": [0, len(text)]}.items():
         for reduction in "mean", "max":
             results[f"{reduction} of {part}"] = gpuidx.segment_reduce(
-                words, offsets, indices=tokens, reduction=reduction
+                words, offsets, indices=text, reduction=reduction
             )
     return results
 
 
 def sentence_offsets(tokens: Array) -> Array:
-    """The first starts after [CLS], and each ends with its full stop."""
-    return np.append(1, np.flatnonzero(tokens == FULL_STOP) + 1)
+    """They count from after [CLS], and each sentence ends with its full stop."""
+    return np.append(0, np.flatnonzero(tokens == FULL_STOP))
 
 
 def run(words: Array, positions: Array, tokens: Array, *pooling: Array) -> dict[str, Array]:

@@ -35,7 +35,7 @@ def test_it_reads_and_adds_as_numpy_does(device, data, shape):
     updates, wanted = numbers(np.shape(x[key]), "updates"), x.copy()
     # `np.add.at` mishandles some keys, so it is given the numbers of the elements that they name.
     np.add.at(wanted.reshape(-1), np.arange(x.size).reshape(shape)[key], updates)
-    assert_same_bits(device.perform(call("at.add", x, updates, *key)), wanted)
+    assert_same_bits(device.perform(call("at.add", x, updates, *key, exact=False)), wanted)
     wanted = x.copy()
     wanted[key] = 7
     assert_same_bits(device.perform(call("at.set", x, 7, *key)), wanted)

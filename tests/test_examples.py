@@ -25,6 +25,7 @@ import training
 from gpuidx._backends.cuda import tuning
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
+from tests.exact.judge import rounded_once
 from tests.helpers import FORCING, assert_same_bits
 
 
@@ -39,8 +40,9 @@ def assert_same_digests(lines):
         d: [line.split()[1] for line in lines if line.startswith(d)] for d in ("cpu", "cuda")
     }
     assert digests["cpu"] == digests["cuda"]
-    # All ten differ, so the order of addition does show.
-    assert len(set(digests["cpu"])) == 10
+    # Only the two exact scatter-adds agree, so rounding each step does show.
+    assert digests["cpu"][3] == digests["cpu"][4]
+    assert len(set(digests["cpu"])) == len(digests["cpu"]) - 1 == 10
 
 
 def test_embeddings_of_real_text_have_the_same_digests_on_cuda(emulated, capsys):
@@ -67,7 +69,11 @@ def test_embeddings_equal_numpys_own():
     assert (words.shape, positions.shape) == tuple(embeddings.SHAPES.values())
     wanted = words.copy()
     np.add.at(wanted, tokens[1:-1], (words[tokens] + positions[: len(tokens)])[1:-1])
-    assert_same_bits(embeddings.embed_and_sum(words, positions, tokens)["scatter-add"], wanted)
+    results = embeddings.embed_and_sum(words, positions, tokens)
+    assert_same_bits(results["scatter-add, rounding each step"], wanted)
+    commonest = np.bincount(tokens).argmax()
+    terms = np.vstack([words[commonest], results["add positions"][tokens == commonest]])
+    assert_same_bits(results["scatter-add"][commonest], rounded_once(terms, "add"))
 
 
 def test_counts_and_pools_equal_numpys_own():
@@ -76,8 +82,8 @@ def test_counts_and_pools_equal_numpys_own():
     assert len(offsets) - 1 == embeddings.TEXT.count(".")
     results = embeddings.count_and_pool(words, tokens, offsets, zeros)
     assert_same_bits(results["count"], np.bincount(tokens, minlength=len(words)))
-    sentences = np.split(words[tokens], offsets)[1:-1]
-    means = [rows.cumsum(axis=0)[-1] / np.float32(len(rows)) for rows in sentences]
+    sentences = np.split(words[tokens[1:-1]], offsets[1:-1])
+    means = [rounded_once(rows, "mean") for rows in sentences]
     assert_same_bits(results["mean of each sentence"], means)
     assert_same_bits(results["max of each sentence"], [rows.max(axis=0) for rows in sentences])
 

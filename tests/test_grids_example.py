@@ -9,7 +9,7 @@ from tests.test_examples import output_of
 
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_both_results_have_the_bits_of_numpys_add_at(place, capsys):
+def test_both_results_have_the_same_bits_in_another_order(place, capsys):
     lines = output_of(grids, capsys, "--device", place)
     assert [line.split()[-1] for line in lines] == ["True", "True"]
 

@@ -81,7 +81,7 @@ FAULTS = {
         fold("add", np.zeros(1, ml_dtypes.bfloat16), [0] * 512, np.ones(512, ml_dtypes.bfloat16)),
         np.array([512], ml_dtypes.bfloat16),
     ),
-    "order of addition": lambda: (fold("add", f32([0]), [0] * 4, f32([1e8, 1, -1e8, 1])), f32([1])),
+    "order of addition": lambda: (fold("add", f32([0]), [0] * 4, f32([1e8, 1, -1e8, 1])), f32([2])),
     "winner follows memory order": lambda: (
         call(
             "scatter",
@@ -119,7 +119,7 @@ FAULTS = {
         f32([-0.0]),
     ),
     "mean truncates or overflows": lambda: (
-        fold("mean", np.int8([-128, 127]), [0, 1], np.int8([-1, 127])),
+        fold("mean", np.int8([-128, 127]), [0, 1], np.int8([-1, 127]), include_self=True),
         np.int8([-65, 127]),
     ),
     "weight fused with the sum": lambda: (
@@ -173,12 +173,12 @@ def test_scatter_elements_at_high_rank_is_a_plain_loop(device, rank, axis):
     )
 
 
-def test_add_equals_numpys_add_at(device):
+def test_an_ordered_add_equals_numpys_add_at(device):
     rng = np.random.default_rng(0)
     x, indices = rng.standard_normal((50, 12)), rng.integers(-50, 50, 3000)
     updates, wanted = rng.standard_normal((3000, 12)), x.copy()
     np.add.at(wanted, indices, updates)
-    assert_same_bits(device.perform(fold("add", x, indices, updates)), wanted)
+    assert_same_bits(device.perform(fold("add", x, indices, updates, exact=False)), wanted)
 
 
 def test_grouping_and_folding_by_segment_equals_a_scatter(device):
