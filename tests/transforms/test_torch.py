@@ -297,7 +297,7 @@ def test_a_mask_is_counted_under_autograd_but_not_in_a_trace():
 def test_backward_keeps_no_operand_that_it_does_not_read():
     leaf = torch.ones(2, requires_grad=True)
     x, u = torch.ones(2), leaf * 1
-    result = gpuidx.scatter(x, [1, 1], u, reduction="mean")
+    result = gpuidx.scatter(x, [1, 1], u, reduction="mean", include_self=True)
     for tensor in x, u, result:
         tensor.mul_(3)
     assert torch.autograd.grad(result.sum(), leaf)[0].tolist() == [1, 1]
