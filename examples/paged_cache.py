@@ -11,9 +11,9 @@ BLOCK = 16
 
 def write(cache: Array, slots: Array, keys: Array) -> None:
     """`cache` is (blocks, BLOCK, heads, width), and slot s is row s % BLOCK of block s // BLOCK."""
-    rows = cache.reshape(-1, *cache.shape[2:])
+    # A key reaches any view, such as kv[:, 0], which a reshape to rows would copy.
     # Without "pad", every padding token would overwrite the cache's last slot.
-    gpuidx.scatter(rows, slots, keys, mode="pad", out=rows)
+    gpuidx.at(cache)[slots // BLOCK, slots % BLOCK].set(keys, mode="pad", out=cache)
 
 
 def read(cache: Array, block_table: Array) -> Array:

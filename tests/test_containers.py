@@ -96,7 +96,7 @@ def test_values_of_another_dtype_arrive_unchanged_or_are_refused(values, dtype, 
     def write():
         return gpuidx.replace_slice(np.zeros(len(values), dtype), given_as, [], [])
 
-    if form == "Series" and given_as.dtype != dtype:
+    if form != "list" and np.array(values).dtype != dtype:
         with pytest.raises(TypeError, match="never cast"):
             write()
     elif all(low <= value <= high and value == int(value) for value in values):
@@ -188,7 +188,7 @@ def test_other_containers_stay_whole_in_objects_and_raw_bytes():
 
 
 @pytest.mark.parametrize(
-    "listed", [[MASKED], [[MASKED]], [[0, 1], MASKED], (MASKED, MASKED), [0, np.ma.masked]]
+    "listed", [[MASKED], [[MASKED]], [[0, 1], MASKED], [(MASKED,)], [0, np.ma.masked]]
 )
 def test_a_masked_array_is_refused_in_a_list(listed):
     with pytest.raises(TypeError, match="indices holds a masked array"):
@@ -208,7 +208,7 @@ def test_times_are_not_numbers():
         with pytest.raises(TypeError, match=r"indices must hold integers, not \w+64"):
             gpuidx.gather(np.zeros(2), [times])
         with pytest.raises(TypeError, match="updates must be a number"):
-            gpuidx.scatter(np.zeros((2, 1)), [0], [times])
+            gpuidx.scatter(np.zeros((2, 1)), [0], [[*times]])
 
 
 @pytest.mark.parametrize("big", [[np.uint64(2**64 - 1)], [np.uint64([2**64 - 1])], [2**64 - 1]])
@@ -279,7 +279,8 @@ def test_a_long_list_of_the_right_shape_is_read(gpu):
         ("i2", 3.0),
         ("f2", np.float32(1)),
         ("f4", [1, 2.5]),
-        ("f4", np.ones(2)),
+        ("f4", np.ones(2, "f4")),
+        ("f4", np.ones(2, "i1")),
         ("U2", "a"),
         ("M8[s]", np.datetime64("2020")),
         (ml_dtypes.bfloat16, 0.5),

@@ -128,6 +128,14 @@ def test_paged_cache_equals_torch():
     assert_same_bits(read, torch.where((slots >= 0)[..., None, None], keys, 0))
 
 
+def test_a_paged_cache_is_written_through_a_view():
+    cache, _, slots, keys = paged_cache.make_inputs(3, 3)
+    kv = np.stack([cache, cache], axis=1)
+    paged_cache.write(kv[:, 0], slots, keys)
+    assert_same_bits(kv, np.stack([write_and_read(np, (3, 3))[0], cache], axis=1))
+    assert kv.any()
+
+
 def assert_mixes_like_torch(mixed):
     tokens, choices, gates, matrices = experts.make_inputs()
     assert (choices < 0).all(axis=1).any()
@@ -230,6 +238,12 @@ class OnCuda:
 
     def __getattr__(self, function):
         return lambda *args, **kwargs: Cuda(0).perform(call(function, *args, **kwargs))
+
+    def at(self, x):
+        def selection(key):
+            return mock.Mock(set=lambda v, **rest: getattr(self, "at.set")(x, v, *key, **rest))
+
+        return mock.MagicMock(**{"__getitem__.side_effect": selection})
 
 
 @pytest.mark.parametrize("example", SMALL_RUNS, ids=lambda example: example.__name__)

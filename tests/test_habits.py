@@ -74,17 +74,3 @@ def test_a_slice_as_bounds_and_a_list_as_x():
     for x in [1, 2], pd.Series([1, 2]):
         with pytest.raises(TypeError, match=r"Use np\.asarray\(x\)"):
             gpuidx.gather(x, 0)
-
-
-@pytest.mark.parametrize("nonzero", [np.nonzero, lambda m: torch.where(torch.from_numpy(m))])
-def test_a_tuple_of_arrays_is_a_nested_list_and_warns_once_at_the_callers_line(nonzero):
-    wanted = M.copy()
-    wanted[[1, 2]] = -1
-    with pytest.warns(UserWarning, match="tuple of arrays .* read as a nested list") as caught:
-        assert gpuidx.scatter(M, nonzero(M == 6), -1).tolist() == wanted.tolist()
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_other_tuples_and_lists_of_arrays_do_not_warn():
-    for indices in (0, 1), (np.int64(0), np.array(1)), ((0, 1), (1, 0)), [PAIR, PAIR]:
-        assert gpuidx.gather(M, indices).tolist() == M[np.array(indices)].tolist()

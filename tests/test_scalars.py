@@ -51,7 +51,7 @@ def test_values_are_read_as_numpy_reads_them(dtype, shape, updates):
         ("V2", b"abc"),
         ("f8", Decimal("1e400")),
         ("m8[us]", pd.Timedelta(1500)),
-        ("M8[us]", [NEW_YEAR + np.timedelta64(1, "ns")]),
+        ("M8[us]", [NEW_YEAR[0] + np.timedelta64(1, "ns")]),
         ("M8[ns]", "9999-01-01T00:00:00.000000000"),
         ("m8[us]", timedelta.max),
         ("M8[s]", np.uint64(2**64 - 1)),
@@ -101,13 +101,13 @@ def test_times_keep_their_value(dtype, value, wanted):
 @pytest.mark.parametrize(
     ("dtype", "updates", "wanted"),
     [
-        ("M8[us]", [NEW_YEAR], [["2020-01-01"]]),
-        ("M8[us]", [NEW_YEAR, np.array(["9999"], "M8[Y]")], [["2020"], ["9999"]]),
+        ("M8[us]", [[*NEW_YEAR]], [["2020-01-01"]]),
+        ("M8[us]", [[*NEW_YEAR], [np.datetime64("9999")]], [["2020"], ["9999"]]),
         ("M8[us]", [NEW_YEAR[0], np.datetime64("9999")], ["2020", "9999"]),
         ("M8[s]", ["9999", "2020-01-01T00:00:00.000000000"], ["9999", "2020"]),
         ("i8", [2**60 + 1, 2.0], [2**60 + 1, 2]),
         ("u8", [np.uint64(2**64 - 1), np.int8(1)], [2**64 - 1, 1]),
-        ("i8", [np.array([2**60 + 1]), np.array([2.0])], [[2**60 + 1], [2]]),
+        ("i8", [np.array([2**60 + 1]), np.uint32([2])], [[2**60 + 1], [2]]),
     ],
 )
 def test_an_item_is_not_changed_by_its_neighbours(dtype, updates, wanted):

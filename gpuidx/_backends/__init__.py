@@ -53,6 +53,9 @@ class DeviceBackend(Protocol[V]):
     def copy(self, source: V, target: V) -> None:
         """Write `source`, broadcast, to `target`."""
 
+    def widen(self, source: V, target: V) -> None:
+        """Convert numbers to a dtype that holds them all. `target` is what `empty` gave."""
+
     def gather(
         self,
         indexing: Indexing,

@@ -1,5 +1,6 @@
 """Reading a call's arguments, by the same rules whether its arrays are real, traced or lazy."""
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,21 +12,33 @@ from gpuidx._libraries.dispatch import library_of
 from gpuidx._libraries.numpy import NUMPY_RELATIVES
 from gpuidx._ops import habits
 from gpuidx._rules import containers, scalars
-from gpuidx._rules.dtypes import native, require_integers, with_dtype
+from gpuidx._rules.dtypes import native, require_integers, same_type, with_dtype
 from gpuidx._rules.shapes import Bounds, check_rank
 from gpuidx._rules.types import DType, HostArray
+from gpuidx._rules.widening import check_updates, widened
 
 _MOST_BOUNDS = 1024  # far more than there can be axes
+# More items than this are converted, counted or stacked only once a call's shapes are known to fit.
+FEW_ITEMS = 2**16
+_INT64 = np.dtype(np.int64)
 
 
 def is_array(value: Any) -> bool:
     return library_of(value) is not None and not isinstance(value, np.generic)
 
 
+def may_be_lost(updates: Any, operand: Any) -> bool:
+    """Whether they are an array or a list with some items. A scalar only fills what there is."""
+    if not operand.shape:
+        return is_array(updates)
+    return all(type(extent) is not int or extent for extent in operand.shape)
+
+
 class Arguments(ABC):
     """Arrays are read as operands: objects of the subclass's own, with a shape and a dtype."""
 
-    __slots__ = ()
+    # While it skims, a long list is not read: an array that takes no memory stands in for it.
+    skims = has_skipped = False
 
     @abstractmethod
     def first(self, name: str, array: Any) -> Any:
@@ -48,12 +61,33 @@ class Arguments(ABC):
             containers.refuse_masked(name, [type(value)], "is")
 
     def listed_integers(self, name: str, value: Any) -> HostArray:
+        if type(value) is not int:
+            habits.refuse_tuple_of_arrays(name, value)
+            if (blank := self._stand_in(name, value, _INT64)) is not None:
+                return blank
         return scalars.integers(name, value)
 
     def listed_values(self, name: str, value: Any, dtype: DType) -> HostArray:
+        if isinstance(value, containers.SCALARS):
+            return in_default_float_mode(scalars.scalar, name, value, dtype)
+        if (blank := self._stand_in(name, value, dtype)) is not None:
+            return blank
         if (array := _own_array(name, value, dtype)) is not None:
             return array
         return in_default_float_mode(scalars.values, name, value, dtype)
+
+    def listed(self, name: str, array: HostArray) -> Any:
+        """Make an operand of what `listed_integers` or `listed_values` gave."""
+        return array if self.has_skipped else self.constant(name, array)
+
+    def _stand_in(self, name: str, value: Any, dtype: DType) -> HostArray | None:
+        if not self.skims or (dtype.names and scalars.takes_any(dtype)):
+            return None
+        shape = containers.outline(name, value)
+        if shape is None or math.prod(shape) <= FEW_ITEMS:
+            return None
+        self.has_skipped = True
+        return np.broadcast_to(np.zeros((), dtype), shape)
 
     def integers(self, name: str, value: Any) -> Any:
         operand = self.array(name, value)
@@ -65,22 +99,21 @@ class Arguments(ABC):
         except (TypeError, ValueError) as error:
             habits.advise_on_indices(name, value, error)
             raise
-        if operand is not None:
-            return operand
-        if type(value) is tuple:
-            habits.warn_of_arrays_in_tuple(name, value)
-        return self.constant(name, array)
+        return self.listed(name, array) if operand is None else operand
 
     def values(self, name: str, value: Any, dtype: DType) -> Any:
         """Read an array of any dtype, or convert a scalar or a list to `dtype`."""
         operand = self.array(name, value)
         if operand is None:
-            return self.constant(name, self.listed_values(name, value, dtype))
+            return self.listed(name, self.listed_values(name, value, dtype))
         return operand
 
     def updates(self, value: Any, dtype: DType) -> Any:
+        """An array of a narrower dtype stays so until its primitive runs."""
         operand = self.values("updates", value, dtype)
-        return operand if operand.dtype is dtype else with_dtype("updates", operand, dtype)
+        if operand.dtype is not dtype:
+            check_updates(operand.dtype, dtype)
+        return operand
 
     def fill(self, value: Any, dtype: DType) -> HostArray | None:
         """None stands for the dtype's zero."""
@@ -122,7 +155,7 @@ class Arguments(ABC):
 
 
 def _own_array(name: str, value: Any, dtype: DType) -> HostArray | None:
-    """A Series or a buffer counts as its NumPy array, and so is never cast, unless of objects."""
+    """A Series or a buffer counts as its NumPy array, unless that holds objects."""
     if isinstance(value, containers.LISTS) or dtype.kind == "O":
         return None
     if scalars.takes_any(dtype) and not containers.is_column(value):
@@ -131,6 +164,8 @@ def _own_array(name: str, value: Any, dtype: DType) -> HostArray | None:
     if array is None or array.dtype.kind == "O":
         return None
     check_rank(name, array.shape)
+    if name == "updates" and not same_type(array.dtype, dtype):
+        return widened(array, dtype)
     if array.dtype.kind != "f":  # weights may be of another float, and a GPU holds no dates
         with_dtype(name, array, dtype)
     return np.asarray(array, native(array.dtype), order="C")

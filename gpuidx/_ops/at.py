@@ -1,22 +1,25 @@
 """`at(x)[key]`: NumPy's whole indexing, as a front end to the gather and the scatter."""
 
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from gpuidx._backends.cpu import shortcuts
 from gpuidx._libraries.dispatch import library_of
-from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.arguments import Arguments, may_be_lost
 from gpuidx._ops.call import CONTRACT_ERRORS, name_error, naming_errors
 from gpuidx._ops.coordinates import Coordinates, Nonzero
 from gpuidx._ops.eager import perform
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.indexed import read_indices
+from gpuidx._ops.outlines import Unstacked, check_ahead
 from gpuidx._ops.primitive import Checked
 from gpuidx._ops.scatters import Scatter
 from gpuidx._ops.subscripts import ListedMask, Subscript, parse
+from gpuidx._rules import spans
 from gpuidx._rules.dtypes import writing_of
-from gpuidx._rules.keys import BY_KEY, Form, mask_mismatch
+from gpuidx._rules.keys import BY_KEY, Form, check_signs, mask_mismatch
 from gpuidx._rules.modes import DROP, PAD, ParsedMode, parse_mode
 from gpuidx._rules.shapes import broadcast_shapes
 from gpuidx._rules.types import Array, Mode, Shape
@@ -82,8 +85,7 @@ class Selection(Generic[Array]):
             result = shortcuts.compress(self._x, self._key[0] if is_wrapped else self._key)
             if result is not None:
                 return result
-        lookup = _lookup("at.get", self._x, self._key, mode, writes_scalar=False)
-        return perform("at.get", _checked_read, out, self._x, lookup, fill_value)
+        return self._perform("at.get", _checked_read, mode, out, False, fill_value)
 
     def set(self, updates: Any, /, *, mode: Mode = "raise", out: Any = None) -> Array:
         """Overwrite the elements. Where one is named twice, its last update wins."""
@@ -137,8 +139,16 @@ class Selection(Generic[Array]):
         is_scalar = isinstance(updates, int | float | complex | str) or (
             getattr(updates, "shape", None) == ()
         )
-        lookup = _lookup(function, self._x, self._key, mode, is_scalar)
-        return perform(function, _checked_write, out, self._x, lookup, updates, folding)
+        return self._perform(function, _checked_write, mode, out, is_scalar, updates, folding)
+
+    def _perform(
+        self, function: str, check: Any, mode: Mode, out: Any, writes_scalar: bool, *rest: Any
+    ) -> Array:
+        def try_out(lookup: _Lookup) -> None:
+            check_ahead(function, check, out, self._x, lookup, *rest)
+
+        lookup = _lookup(function, self._x, self._key, mode, writes_scalar, try_out)
+        return perform(function, check, out, self._x, lookup, *rest)
 
 
 class _Lookup(NamedTuple):
@@ -156,10 +166,14 @@ class _Lookup(NamedTuple):
         """Give the indices as an operand, and the options of `by_key`."""
         if self.form == "mask":
             indices = arguments.array("a mask", self.indices)
+        elif type(self.indices) is Unstacked:
+            indices = self.indices.outline(arguments, x.shape, self.int_mode)
         else:
             name = "indices" if self.form == "array" else "a mask"
             indices = read_indices(arguments, self.indices, self.mode, x.shape, name)
         pattern, position = self.subscript.pattern(arguments), self.subscript.position
+        if not self.int_mode.counts_from_end:
+            check_signs(pattern, len(self.subscript.arrays), self.int_mode)
         if self.form == "mask":
             pattern = tuple("mask" if part == "index" else part for part in pattern)
         return indices, (pattern, self.form, position, self.least, self.int_mode.name)
@@ -178,10 +192,20 @@ def _checked_write(
     indices, options = lookup.read(arguments, x)
     writing = writing_of(x.dtype, *folding)
     scatter = Scatter(BY_KEY, options, lookup.mode, writing, lookup.is_distinct)
-    return scatter, (x, indices, arguments.updates(updates, x.dtype))
+    values = arguments.updates(updates, x.dtype)
+    if (in_doubt := spans.of_key(x.shape, options[0])) and may_be_lost(updates, values):
+        scatter.spans = in_doubt
+    return scatter, (x, indices, values)
 
 
-def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: bool) -> _Lookup:
+def _lookup(
+    function: str,
+    x: Any,
+    key: Any,
+    mode_name: Mode,
+    writes_scalar: bool,
+    try_out: Callable[[_Lookup], None],
+) -> _Lookup:
     try:
         subscript, mode = parse(key, len(x.shape)), parse_mode(mode_name)
     except CONTRACT_ERRORS as error:
@@ -191,18 +215,25 @@ def _lookup(function: str, x: Any, key: Any, mode_name: Mode, writes_scalar: boo
         return _Lookup(subscript, "mask", subscript.arrays[0][1], DROP, mode)
     arrays, bools = [], list(subscript.least)
     for axes, array in subscript.arrays:
-        if not isinstance(axes, int):
-            array = _coordinates_of(function, x, axes, array)
         if axes == ():
-            bools.append((array.shape[0],))
-        else:
-            arrays.append((axes, array))
+            bools.append((_coordinates_of(function, array).shape[0],))
+            continue
+        if not isinstance(axes, int):
+            _check_fit(function, x, axes, array)
+        arrays.append((axes, array))
     least: Shape = ()
     if bools:
         with naming_errors(function):
             least = broadcast_shapes(*bools)
     if not arrays:
         return _Lookup(subscript, "none", 0, DROP, mode, least)
+    if len(arrays) > 1 or not isinstance(arrays[0][0], int):
+        if (unstacked := Unstacked(arrays)).is_costly:
+            try_out(_Lookup(subscript, "tuples", unstacked, PAD, mode, least))
+        arrays = [
+            (axes, array if isinstance(axes, int) else _coordinates_of(function, array))
+            for axes, array in arrays
+        ]
     if len(arrays) > 1:
         stacked = perform(function, Coordinates.checked, None, x, arrays, mode)
         return _Lookup(subscript, "tuples", stacked, PAD, mode, least)
@@ -223,12 +254,9 @@ def _is_one_mask(subscript: Subscript, x: Any) -> bool:
     return all(type(x.shape[axis]) is int and not x.shape[axis] for axis in empty)
 
 
-def _coordinates_of(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> Any:
-    if isinstance(mask, ListedMask):
-        # Not as an array, which would be refused beside one on a GPU.
-        coordinates = np.argwhere(mask.array).data
-    else:
-        coordinates = perform(function, Nonzero.checked, None, mask)
+def _check_fit(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> None:
+    if not all(type(extent) is int for extent in mask.shape):
+        return  # it is traced or lazy, and `Nonzero` refuses it for that
     with naming_errors(function):
         for axis, extent in zip(axes, mask.shape, strict=True):
             try:
@@ -237,4 +265,11 @@ def _coordinates_of(function: str, x: Any, axes: tuple[int, ...], mask: Any) -> 
                 raise TypeError(f"a mask must fit axis {axis} of x, but {error}") from None
             if extent and extent != size:  # NumPy lets an extent of 0 pass
                 raise mask_mismatch(extent, axis, size)
-    return coordinates
+
+
+def _coordinates_of(function: str, mask: Any) -> Any:
+    if not isinstance(mask, ListedMask):
+        return perform(function, Nonzero.checked, None, mask)
+    with naming_errors(function):
+        # Not as an array, which would be refused beside one on a GPU.
+        return np.argwhere(mask.read()).data

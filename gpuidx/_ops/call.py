@@ -7,6 +7,8 @@ from typing import Any
 
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.primitive import Primitive
+from gpuidx._rules.dtypes import with_dtype
+from gpuidx._rules.shapes import differ
 
 CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 
@@ -14,14 +16,25 @@ CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 class Call(Arguments):
     """A subclass runs the primitive at once, records it, or makes tasks of it."""
 
-    __slots__ = ()
-
     @abstractmethod
     def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Any:
         """Give the caller's `out`, a new array, or a tuple of them."""
 
     def close(self) -> None:
         pass
+
+
+def check_shapes(arguments: Arguments, primitive: Primitive, operands: Any, out: Any) -> None:
+    """Refuse what can be refused of a call whose operands have only shapes and dtypes so far."""
+    plan = primitive.plan(*operands)
+    if out is None:
+        return
+    ((shape, dtype),) = primitive.results(plan, operands[0])
+    if (target := arguments.array("out", out)) is None:
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if len(target.shape) != len(shape) or any(map(differ, target.shape, shape)):
+        raise ValueError(f"out must have shape {shape}; its shape is {target.shape}")
+    with_dtype("out", target, dtype)
 
 
 def name_error(function: str, error: Exception) -> None:

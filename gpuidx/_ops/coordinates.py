@@ -1,5 +1,6 @@
 """The two primitives that turn the arrays of a key into one array of coordinates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,7 @@ class Coordinates(Primitive):
     ) -> Checked:
         x = arguments.first("x", x)
         operands = [
-            read_indices(arguments, each, mode, x.shape, _name(axes)) for axes, each in arrays
+            read_indices(arguments, each, mode, x.shape, name_in_key(axes)) for axes, each in arrays
         ]
         selected = tuple(axes for axes, _ in arrays)
         sizes = [x.shape[axis] for axes in selected for axis in _each(axes)]
@@ -48,14 +49,7 @@ class Coordinates(Primitive):
 
     def plan(self, *operands: Any) -> Shape:
         x, *arrays = operands
-        shapes = []
-        for axes, array in zip(self.selected, arrays, strict=True):
-            shapes.append(array.shape if isinstance(axes, int) else array.shape[:-1])
-            if self.mode.moves and isinstance(axes, int):
-                check_entries(x.shape, (axes,), array.shape)
-        shape = (*broadcast_shapes(*shapes), sum(len(_each(axes)) for axes in self.selected))
-        check_rank("the stack of the key's arrays", shape)
-        return shape
+        return stacked_shape(x.shape, self.selected, [array.shape for array in arrays], self.mode)
 
     def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
         return [(plan, np.dtype(self.dtype))]
@@ -78,7 +72,7 @@ class Coordinates(Primitive):
         x, *arrays = views
         for axes, array in zip(self.selected, arrays, strict=True):
             indexing = Indexing((), x.shape, (), (), _each(axes), tupled=not isinstance(axes, int))
-            if error := first_bad_index(fetch(_name(axes), array), indexing):
+            if error := first_bad_index(fetch(name_in_key(axes), array), indexing):
                 return error
         return indices_changed()
 
@@ -112,11 +106,24 @@ COUNTS = "a mask must be counted to know the shape of what it selects"
 WITHOUT_COUNTING = "write a scalar through it, or use indices of a fixed length with mode='pad'"
 
 
+def stacked_shape(
+    x: Shape, selected: Sequence[Selected], arrays: Sequence[Shape], mode: ParsedMode
+) -> Shape:
+    slots = []
+    for axes, shape in zip(selected, arrays, strict=True):
+        slots.append(shape if isinstance(axes, int) else shape[:-1])
+        if mode.moves and isinstance(axes, int):
+            check_entries(x, (axes,), shape)
+    shape = (*broadcast_shapes(*slots), sum(len(_each(axes)) for axes in selected))
+    check_rank("the stack of the key's arrays", shape)
+    return shape
+
+
 def _each(axes: Selected) -> tuple[int, ...]:
     return (axes,) if isinstance(axes, int) else axes
 
 
-def _name(axes: Selected) -> str:
+def name_in_key(axes: Selected) -> str:
     return f"the key for axis {axes}" if isinstance(axes, int) else "a mask"
 
 

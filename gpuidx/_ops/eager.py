@@ -1,21 +1,19 @@
 """A call on arrays that have values: they are viewed on one back end, and it runs at once."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuidx._backends import DeviceBackend, OutOfRangeError, distinct_on_host
-from gpuidx._backends.cpu.compiled import in_default_float_mode
 from gpuidx._libraries import CPU, Library
 from gpuidx._libraries.deferral import DeferredError
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._libraries.numpy import NUMPY_RELATIVES
 from gpuidx._ops import habits
-from gpuidx._ops.call import CONTRACT_ERRORS, Call, name_error
+from gpuidx._ops.call import CONTRACT_ERRORS, Call, check_shapes, name_error
 from gpuidx._ops.primitive import Checked, Primitive
-from gpuidx._rules import containers, scalars
+from gpuidx._rules import scalars
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import MAX_RANK, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape, View
@@ -25,10 +23,6 @@ WAITS = (
     "use mode='drop' or mode='pad'"
 )
 
-# A list or a range of more items is converted only once the call's shapes are known to fit.
-_LONG_LIST = 2**16
-_INT64 = np.dtype(np.int64)
-
 
 def perform(function: str, check: Callable[..., Checked], out: Any, *arguments: Any) -> Any:
     """Make a public function's call.
@@ -36,23 +30,29 @@ def perform(function: str, check: Callable[..., Checked], out: Any, *arguments: 
     It starts over on meeting a traced or a lazy operand, and once a long list's shape has passed.
     """
     call: Call = EagerCall()
+    skims = True
     while True:
+        call.skims = skims
         try:
             primitive, operands = check(call, *arguments)
-            return call.apply(function, primitive, operands, out)
+            if not call.has_skipped:
+                return call.apply(function, primitive, operands, out)
+            check_shapes(call, primitive, operands, out)
+            successor, skims = EagerCall(), False
         except DeferredError as deferred:
             successor = deferred.call
         except CONTRACT_ERRORS as error:
             name_error(function, error)
             raise
         finally:
+            call.skims = call.has_skipped = False  # a tracer serves many calls
             call.close()
         call = successor
 
 
 class EagerCall(Call):
     # A small call spends most of its time here, so the usual case makes few calls of its own.
-    __slots__ = ("_first", "_first_name", "_lists", "_unread", "backend", "device", "library")
+    __slots__ = ("_first", "_first_name", "_lists", "backend", "device", "library")
 
     backend: DeviceBackend[Any]
     library: Library
@@ -60,7 +60,6 @@ class EagerCall(Call):
     def __init__(self) -> None:
         self._first: Any = None
         self._lists: tuple[tuple[str, Any], ...] = ()
-        self._unread = False  # whether some operand only stands in for a long list
 
     def close(self) -> None:
         if self._first is not None:
@@ -99,35 +98,15 @@ class EagerCall(Call):
         return view
 
     def constant(self, name: str, array: HostArray) -> View:
-        return array if self._unread else self.backend.from_host(array)
+        return self.backend.from_host(array)
 
     def listed_integers(self, name: str, value: Any) -> HostArray:
         # Kept for an error message, since an int may be too large for the array.
         self._lists += ((name, value),)
-        if type(value) is not int and (blank := self._stand_in(name, value, _INT64)) is not None:
-            return blank
-        return scalars.integers(name, value)
-
-    def listed_values(self, name: str, value: Any, dtype: DType) -> HostArray:
-        if isinstance(value, containers.SCALARS):
-            return in_default_float_mode(scalars.scalar, name, value, dtype)
-        blank = self._stand_in(name, value, dtype)
-        return super().listed_values(name, value, dtype) if blank is None else blank
-
-    def _stand_in(self, name: str, value: Any, dtype: DType) -> HostArray | None:
-        """For a long list, give an array of its shape that takes no memory."""
-        shape = (
-            None if dtype.names and scalars.takes_any(dtype) else containers.outline(name, value)
-        )
-        if shape is None or math.prod(shape) <= _LONG_LIST:
-            return None
-        self._unread = True
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        return super().listed_integers(name, value)
 
     def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Any:
         backend, plan = self.backend, primitive.plan(*operands)
-        if self._unread:
-            raise DeferredError(_ReadingCall())
         if primitive.mode.raises:
             backend.forbid_capture(WAITS)
         try:
@@ -177,12 +156,3 @@ class EagerCall(Call):
         if name in (lists := dict(self._lists)):
             return scalars.exact_integers(name, lists[name])
         return distinct_on_host(self.backend, view)
-
-
-class _ReadingCall(EagerCall):
-    """The second try of a call with a long list."""
-
-    __slots__ = ()
-
-    def _stand_in(self, name: str, value: Any, dtype: DType) -> None:
-        return None

@@ -1,8 +1,6 @@
 """Advice for calls that are written as NumPy, torch or JAX would take them."""
 
-import sys
-import warnings
-from types import EllipsisType, FrameType, NoneType
+from types import EllipsisType, NoneType
 from typing import Any
 
 from gpuidx._rules import containers
@@ -22,7 +20,7 @@ def for_bounds(value: Any) -> str:
 
 def advise_on_indices(name: str, value: Any, error: Exception) -> None:
     """Add to the error, if the indices were a mask or another of NumPy's keys."""
-    if name != "indices":
+    if name != "indices" or _is_tuple_of_arrays(value):
         return
     if _is_mask(value):
         error.args = (f"{error}. For a mask, use {_AT.format('mask')}",)
@@ -30,13 +28,18 @@ def advise_on_indices(name: str, value: Any, error: Exception) -> None:
         error.args = (f"{error}. For NumPy's indexing, use {_AT.format('key')}",)
 
 
-def warn_of_arrays_in_tuple(name: str, value: tuple[Any, ...]) -> None:
-    if name == "indices" and value and type(value[0]) is not int and any(map(_has_axes, value)):
-        warnings.warn(
-            "a tuple of arrays as indices is read as a nested list, and not as one array for each "
-            f"axis. For NumPy's meaning, use {_AT.format('key')}; for this one, pass a list",
-            stacklevel=_depth_of_caller(),
+def refuse_tuple_of_arrays(name: str, value: Any) -> None:
+    if name == "indices" and _is_tuple_of_arrays(value):
+        raise TypeError(
+            "indices is a tuple that holds arrays or lists, so it could be a NumPy key or a nested "
+            f"list. For a key, use {_AT.format('key')}; for a nested list, pass list(indices)"
         )
+
+
+def _is_tuple_of_arrays(value: Any) -> bool:
+    if not isinstance(value, tuple) or containers.are_scalars(set(map(type, value))):
+        return False
+    return any(isinstance(part, containers.LISTS) or _has_axes(part) for part in value)
 
 
 def _is_mask(value: Any) -> bool:
@@ -48,19 +51,8 @@ def _is_mask(value: Any) -> bool:
 def _is_key(value: Any) -> bool:
     if not isinstance(value, tuple):
         return isinstance(value, (slice, EllipsisType))
-    is_mixed = len({isinstance(part, containers.LISTS) for part in value}) > 1
-    others = (slice, EllipsisType, NoneType)
-    return is_mixed or any(isinstance(part, others) or _has_axes(part) for part in value)
+    return any(isinstance(part, (slice, EllipsisType, NoneType)) for part in value)
 
 
 def _has_axes(value: Any) -> bool:
     return getattr(value, "ndim", 0) > 0
-
-
-def _depth_of_caller() -> int:
-    """The `stacklevel` of the first frame outside gpuidx."""
-    frame: FrameType | None = sys._getframe(1)
-    depth = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("gpuidx."):
-        frame, depth = frame.f_back, depth + 1
-    return depth

@@ -46,14 +46,16 @@ def read_indices(
     """`sizes` are those of all the axes that the indices might select on."""
     if mode is not WRAP or is_array(value):
         return arguments.integers(name, value)
-    return arguments.constant(name, listed_indices(arguments, value, mode, sizes, name))
+    return arguments.listed(name, listed_indices(arguments, value, mode, sizes, name))
 
 
 def listed_indices(
     arguments: Arguments, value: Any, mode: ParsedMode, sizes: Shape, name: str = "indices"
 ) -> HostArray:
     listed = arguments.listed_integers(name, value)
-    if mode is WRAP and listed.size and (listed.min() == _INT64.min or listed.max() == _INT64.max):
+    if mode is not WRAP or arguments.has_skipped or not listed.size:
+        return listed
+    if listed.min() == _INT64.min or listed.max() == _INT64.max:
         exact = scalars.exact_integers(name, value)
         if (exact == listed).all():
             return listed

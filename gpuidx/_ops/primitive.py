@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuidx._backends import DeviceBackend
+from gpuidx._rules.dtypes import native, same_type, with_dtype
 from gpuidx._rules.layout import broadcast_strides, without_repeats
 from gpuidx._rules.modes import DROP, ParsedMode
 from gpuidx._rules.shapes import Part
@@ -121,6 +122,18 @@ def apart_from(backend: AnyBackend, out: Any, view: Any) -> Any:
     copy = backend.empty(distinct.shape, view.dtype)
     backend.copy(distinct, copy)
     return copy if copy.shape == view.shape else _broadcast(copy, view.shape)
+
+
+def converted(backend: AnyBackend, updates: Any, dtype: DType) -> Any:
+    """Give `updates` in the dtype of x, which holds all their values. A broadcast stays one."""
+    if updates.dtype is dtype:
+        return updates
+    if same_type(updates.dtype, dtype):
+        return with_dtype("updates", updates, dtype)
+    distinct = updates[without_repeats(updates.strides)]
+    wide = backend.empty(distinct.shape, native(dtype))
+    backend.widen(distinct, wide)
+    return wide if wide.shape == updates.shape else _broadcast(wide, updates.shape)
 
 
 def _broadcast(view: Any, shape: Shape) -> Any:

@@ -9,8 +9,8 @@ from gpuidx._backends.cpu import shortcuts
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.eager import perform
 from gpuidx._ops.indexed import Indexed, read_axes, read_indices
-from gpuidx._ops.primitive import AnyBackend, Checked, Write, apart_from
-from gpuidx._rules.dtypes import Writing, with_dtype, writing_of
+from gpuidx._ops.primitive import AnyBackend, Checked, Write, apart_from, converted
+from gpuidx._rules.dtypes import Writing, writing_of
 from gpuidx._rules.modes import parse_mode
 from gpuidx._rules.shapes import (
     ALONG_AXIS,
@@ -23,6 +23,7 @@ from gpuidx._rules.shapes import (
     check_broadcast,
     check_index_count,
 )
+from gpuidx._rules.spans import Spans, check_within
 from gpuidx._rules.types import Array, Mode, Reduction
 
 
@@ -30,6 +31,7 @@ from gpuidx._rules.types import Array, Mode, Reduction
 class Scatter(Indexed, Write):
     writing: Writing
     is_distinct: bool = False  # whether the indices are known to differ, as those of a mask do
+    spans: Spans = ()
 
     @classmethod
     def checked(
@@ -59,12 +61,14 @@ class Scatter(Indexed, Write):
     def options(self) -> dict[str, Any]:
         fold, include_self = self.writing
         folding = {**fold.options, "include_self": include_self} if fold else {}
-        return {**self.axis_options, "mode": self.mode, **folding}
+        return {**self.axis_options, "mode": self.mode, **folding, "spans": self.spans or None}
 
     def plan(self, *operands: Any) -> Indexing:
         x, indices, updates = operands
         indexing = self.indexing(x, indices)
         check_index_count(indexing, indices.shape)
+        if self.spans:
+            check_within(self.spans, x.shape, updates.shape)
         if updates.shape != indexing.shape:
             check_broadcast(updates.shape, indexing.shape)
         return indexing
@@ -82,7 +86,7 @@ class Scatter(Indexed, Write):
         if out is None:
             out = backend.empty(x.shape, x.dtype)
         if updates.dtype is not x.dtype:
-            updates = with_dtype("updates", updates, x.dtype)
+            updates = converted(backend, updates, x.dtype)
         if plan.cut is None:
             writing = self.writing_for(plan)
             backend.scatter(plan, x, indices, updates, out, writing, self.mode, fresh)
@@ -142,7 +146,8 @@ def scatter(
     indices : integer array, int or nested lists
         Of any rank.
     updates : array, scalar or nested lists
-        Broadcasts to the shape that `gather` would return. An array has the dtype of `x`.
+        Broadcasts to the shape that `gather` would return. An array has the dtype of `x`, or one
+        that converts to it without loss.
     axis, batch_dims : int
         As in `gather`.
     reduction : {None, "add", "mul", "min", "max", "mean"}

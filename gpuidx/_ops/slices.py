@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.arguments import Arguments, may_be_lost
 from gpuidx._ops.eager import perform
-from gpuidx._ops.primitive import AnyBackend, Checked, Viewing, Write, apart_from
-from gpuidx._rules import shapes
-from gpuidx._rules.dtypes import with_dtype
+from gpuidx._ops.primitive import AnyBackend, Checked, Viewing, Write, apart_from, converted
+from gpuidx._rules import shapes, spans
 from gpuidx._rules.modes import DROP
 from gpuidx._rules.shapes import Part
+from gpuidx._rules.spans import Spans
 from gpuidx._rules.types import Array, Shape
 
 Limits = Sequence[int | None]
@@ -60,18 +60,29 @@ class Slice(Viewing):
 @dataclass(eq=False, slots=True)
 class ReplaceSlice(Write):
     window: Window
+    spans: Spans = ()
 
     name = "replace_slice"
     mode = DROP  # it reads no indices
 
     @classmethod
     def checked(cls, arguments: Arguments, x: Any, updates: Any, *bounds: Any) -> Checked:
-        x = arguments.first("x", x)
-        return cls(SliceBounds(arguments, *bounds)), (x, arguments.updates(updates, x.dtype))
+        x, window = arguments.first("x", x), SliceBounds(arguments, *bounds)
+        values = arguments.updates(updates, x.dtype)
+        in_doubt = spans.of_bounds(x.shape, *window.lists)
+        if in_doubt and not may_be_lost(updates, values):
+            in_doubt = ()
+        return cls(window, in_doubt), (x, values)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"spans": self.spans or None}
 
     def plan(self, *operands: Any) -> Part:
         x, updates = operands
         part = self.window.within(x.shape)
+        if self.spans:
+            spans.check_within(self.spans, x.shape, updates.shape)
         if updates.shape != part.shape:
             shapes.check_broadcast(updates.shape, part.shape)
         return part
@@ -80,18 +91,19 @@ class ReplaceSlice(Write):
         self, backend: AnyBackend, plan: Part, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
         x, updates = views
+        updates = converted(backend, updates, x.dtype)
         if out is None:
             out = backend.empty(x.shape, x.dtype)
         if out is not x:
             backend.copy(x, out)
-        backend.copy(with_dtype("updates", updates, x.dtype), out[plan.region])
+        backend.copy(updates, out[plan.region])
         return (out,)
 
     def run_into(self, backend: AnyBackend, plan: Part, out: Any, *views: Any) -> None:
         x, updates = views
         if out is x:
             part = x[plan.region]
-            backend.copy(apart_from(backend, part, updates), part)
+            backend.copy(apart_from(backend, part, converted(backend, updates, x.dtype)), part)
         else:
             self.run(backend, plan, out, False, *(apart_from(backend, out, view) for view in views))
 
@@ -141,16 +153,16 @@ def replace_slice(
 ) -> Array:
     """Write `updates` to ``[start:stop:step, ...]`` of a copy of `x`.
 
-    Bounds are clamped as in Python. **A slice past the end is empty**, and an extent of 1
-    broadcasts to it: appending one token to a full cache writes nothing and raises nothing.
-    `scatter` raises an `IndexError` there.
+    Bounds are clamped as in Python. But an array or a list that would be lost wholly past the end,
+    as a token that is appended to a full cache, is a `ValueError`.
 
     Parameters
     ----------
     x, starts, stops, steps, axes
         As in `strided_slice`.
     updates : array, scalar or nested lists
-        Broadcasts to the shape of the slice. An array has the dtype of `x`.
+        Broadcasts to the shape of the slice. An array has the dtype of `x`, or one that converts
+        to it without loss.
     out : array, optional
         Receives the result. With ``out=x`` the cost follows the slice, not the size of `x`.
 

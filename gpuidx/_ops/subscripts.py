@@ -24,11 +24,11 @@ class Subscript(NamedTuple):
 class ListedMask(NamedTuple):
     """Bools that were not in an array, and so are on the host wherever `x` is."""
 
-    array: HostArray
+    given: Any
+    shape: Shape
 
-    @property
-    def shape(self) -> Shape:
-        return self.array.shape
+    def read(self) -> HostArray:
+        return _listed_bools(self.given)
 
 
 def parse(key: Any, rank: int) -> Subscript:
@@ -84,7 +84,9 @@ def _classified(part: Any) -> tuple[str, Any]:
         return "mask" if _holds_bools(part) else "array", part
     if hasattr(part, "__index__"):
         return "int", part
-    first = part
+    # In a key, a tuple within the tuple can only be a list.
+    first = part = list(part) if isinstance(part, tuple) else part
+    shape = containers.outline("the key", part)  # which refuses a list that holds itself
     while isinstance(first, list | tuple) and first:
         first = first[0]
     if isinstance(first, str):
@@ -93,10 +95,14 @@ def _classified(part: Any) -> tuple[str, Any]:
         first = containers.as_array("the key", first)
     if not (isinstance(first, bool) or _holds_bools(first)):
         return "array", part
+    return "mask", ListedMask(part, shape or _listed_bools(part).shape)
+
+
+def _listed_bools(part: Any) -> HostArray:
     mask = scalars.values("a mask", part, np.dtype(bool))
     if np.asarray(part).dtype.kind not in "bO":
         raise TypeError("a list in the key mixes bools with numbers; give a mask or integers")
-    return "mask", ListedMask(mask)
+    return mask
 
 
 def _holds_bools(value: Any) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, Literal, assert_never
 from gpuidx._rules.modes import MODES, ParsedMode
 from gpuidx._rules.shapes import Addressing, Cut, Indexing, broadcast_shapes, differ
 from gpuidx._rules.types import WHOLE, Shape
-from gpuidx._rules.wording import bad_int
+from gpuidx._rules.wording import bad_int, show
 
 Pattern = tuple[Any, ...]
 # What the indices are. With "none" they are a scalar that nothing reads.
@@ -78,6 +78,21 @@ def by_key(
 BY_KEY = Addressing(
     by_key, ("pattern", "form", "position", "least", "int_mode"), "at.get", "at.write"
 )
+
+
+def check_signs(pattern: Pattern, arrays: int, mode: ParsedMode) -> None:
+    """In `[rows, -1]` the mode may be meant for the rows alone, and -1 for the last column."""
+    parts = [part for part in pattern if part is not None]
+    if arrays + sum(type(part) is int for part in parts) < 2:
+        return
+    for axis, part in enumerate(parts):
+        if type(part) is int and part < 0:
+            raise ValueError(
+                f"the key has {show(part)} for axis {axis}, which under mode={mode.name!r} could "
+                f"count from the end or be out of range. For the first, write x.shape[{axis}] - "
+                f"{show(-part)}; for the second, a 0-d array such as np.array({show(part)}), on "
+                "the device of x"
+            )
 
 
 def mask_mismatch(extent: int, axis: int, size: int) -> ValueError:

@@ -12,6 +12,7 @@ from gpuidx._rules.casts import cast, does_not_fit, holds_numbers, usual
 from gpuidx._rules.containers import LISTS
 from gpuidx._rules.dtypes import same_type
 from gpuidx._rules.types import DType, HostArray
+from gpuidx._rules.widening import widened
 
 _LEAST, _GREATEST = -(2**63), 2**63 - 1
 _HAVE_UNITS = (np.datetime64, np.timedelta64, np.void)
@@ -70,7 +71,10 @@ def scalar(name: str, value: Any, dtype: DType) -> HostArray:
 
 
 def _converted(name: str, dtype: DType, items: Any, kinds: set[type]) -> HostArray:
-    result = None if isinstance(items, np.ndarray) else usual(items, kinds, dtype)
+    is_array = isinstance(items, np.ndarray)
+    if is_array and name == "updates" and not same_type(items.dtype, dtype):
+        return widened(items, dtype).astype(dtype, copy=False)
+    result = None if is_array else usual(items, kinds, dtype)
     return _unusual(name, dtype, items, kinds) if result is None else result
 
 
@@ -145,4 +149,4 @@ def _as_list(name: str, item: Any) -> Any:
     containers.refuse_masked(name, [type(item)])
     if not isinstance(item, np.ndarray):
         return item
-    return [*item] if item.ndim else item[()]
+    return [_as_list(name, each) for each in item] if item.ndim else item[()]

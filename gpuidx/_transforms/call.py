@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class TransformedCall(Call):
 
     def apply(self, function: str, primitive: Any, operands: Any, out: Any) -> Any:
         if isinstance(primitive, Slice | ReplaceSlice):
-            primitive = type(primitive)(PlainWindow(*primitive.window.lists))  # type: ignore[attr-defined]
+            primitive = replace(primitive, window=PlainWindow(*primitive.window.lists))  # type: ignore[attr-defined]
         primitive.plan(*operands)
         try:
             results = self.bind(function, primitive, operands, out)

@@ -103,7 +103,7 @@ def _slice(batch: Batch, primitive: Any) -> Any:
     axes = range(len(window.starts)) if window.axes is None else window.axes
     window = window._replace(axes=tuple(normalize_axis(axis, shape) + 1 for axis in axes))
     updates = [batch.lined_up(1, len(shape))] if isinstance(primitive, ReplaceSlice) else []
-    return batch.algebra.result(type(primitive)(window), batch.repeated(0), *updates)
+    return batch.algebra.result(replace(primitive, window=window), batch.repeated(0), *updates)
 
 
 def _segments(batch: Batch, primitive: Primitive) -> Any:

@@ -276,7 +276,7 @@ def _write(
     out: Array | None = None,
 ) -> Array:
     updates = updates if isinstance(updates, np.ndarray) else np.array(updates, x.dtype)
-    source, values = _items(x), np.broadcast_to(_items(updates), loop.shape)
+    source, values = _items(x), np.broadcast_to(_converted(updates, x.dtype), loop.shape)
     include_self = reduction != "mean" if include_self is None else include_self
     arrivals = defaultdict(list)
     for position, place in loop.walk(mode):
@@ -323,6 +323,14 @@ def _integers(values: Any) -> Array:
 def _items(array: Array) -> Array:
     """View an array so that `item` gives an element's little-endian bytes."""
     return (array if array.dtype.isnative else array.byteswap()).view(f"V{array.itemsize}")
+
+
+def _converted(updates: Array, dtype: Any) -> Array:
+    if updates.dtype.name == dtype.name:
+        return _items(updates)
+    items = _items(updates).reshape(-1).tolist()
+    wide = b"".join(_arithmetic.widened(updates.dtype.name, dtype.name, item) for item in items)
+    return np.frombuffer(wide, f"V{dtype.itemsize}").reshape(updates.shape)
 
 
 def _fill(value: Any, x: Array) -> bytes:

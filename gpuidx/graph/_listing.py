@@ -36,6 +36,8 @@ def _options(node: Node) -> Iterator[str]:
     options = node.primitive.options
     usual = {**_USUAL, "include_self": options.get("reduction") != "mean"}
     for name, value in options.items():
+        if name == "spans":
+            continue  # they repeat the bounds
         if isinstance(value, np.ndarray):
             yield f"{name}={value[()]!s}"
         elif value is not None and usual.get(name) != value:

@@ -65,8 +65,37 @@ def _strided_slice(x: Array, cuts: Any) -> Array:
     return _part(x, cuts).copy()
 
 
-def _replace_slice(x: Array, updates: Array, cuts: Any) -> Array:
-    result = x.copy()
+def _written(x: Array, updates: Array, spans: Any) -> Array:
+    """Give updates in the dtype of x, unless a slice past the end would lose them."""
+    for axis, start, stop, step in spans if updates.size else ():
+        if x.shape[axis] <= start < stop if step > 0 else max(x.shape[axis] - 1, 0) <= stop < start:
+            raise ValueError(f"a slice lies past the end of x of shape {x.shape}, and has updates")
+    if updates.dtype.name == x.dtype.name:
+        return updates
+    result = np.zeros(updates.shape, x.dtype.newbyteorder("="))
+    _convert(_native(updates).real, result.real)
+    if updates.dtype.kind == "c":
+        _convert(_native(updates).imag, result.imag)
+    return result
+
+
+def _convert(narrow: Array, wide: Array) -> None:
+    """NumPy's cast may change a NaN. Here it keeps its sign, and its payload if it has one."""
+    with np.errstate(all="ignore"):
+        wide[...] = narrow if narrow.dtype.kind in "biu" else narrow.astype(np.float64)
+        if wide.itemsize > 8 or not (is_nan := narrow != narrow).any():
+            return
+        infinities = [np.array(np.inf).astype(each.dtype) for each in (narrow, wide)]
+    first, second = (int(each.view(f"u{each.itemsize}")) for each in infinities)
+    bits = narrow.view(f"u{narrow.itemsize}")[is_nan].astype(np.uint64)
+    one, wide_one = first & -first, second & -second  # the least bit of each exponent
+    payloads = bits % one * (wide_one // one) if np.isinf(infinities[0]) else wide_one // 2
+    signs = bits >> 8 * narrow.itemsize - 1 << 8 * wide.itemsize - 1
+    wide.view(f"u{wide.itemsize}")[is_nan] = signs | second | payloads
+
+
+def _replace_slice(x: Array, updates: Array, cuts: Any, spans: Any = ()) -> Array:
+    updates, result = _written(x, updates, spans), x.copy()
     part = _part(result, cuts)
     part[...] = np.broadcast_to(updates, part.shape)
     return result
@@ -212,8 +241,10 @@ def _write(
     reduction: str | None = None,
     include_self: bool = True,
     exact: bool = False,
+    spans: Any = (),
     **options: Any,
 ) -> Array:
+    updates = _written(x, updates, spans)
     kept, places = _locate(x, indices, rule, mode, options)
     values, result = np.broadcast_to(updates, kept.shape)[kept], x.copy().reshape(-1)
     if reduction is None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import gpuidx
+from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import normalize_axis
 from gpuidx.graph._traced import TracedSize
 
@@ -34,14 +35,14 @@ def gather_nd(data: Any, indices: Any, *, batch_dims: int = 0) -> Any:
 def scatter_elements(
     data: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: Any = "none"
 ) -> Any:
-    _check_updates(updates, indices.shape)
+    _check_updates(data, updates, indices.shape)
     return _scatter(partial(gpuidx.scatter_elements, axis=axis), data, indices, updates, reduction)
 
 
 def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: Any = "none") -> Any:
     _require_component_count(indices)
     if indices.shape:
-        _check_updates(updates, (*indices.shape[:-1], *data.shape[indices.shape[-1] :]))
+        _check_updates(data, updates, (*indices.shape[:-1], *data.shape[indices.shape[-1] :]))
     return _scatter(gpuidx.scatter_nd, data, indices, updates, reduction)
 
 
@@ -72,7 +73,8 @@ def tensor_scatter(
     if not (axis := normalize_axis(axis, cache.shape)):
         raise ValueError("axis may not be the batch axis, 0")
     room, length = cache.shape[axis], update.shape[axis] if update.ndim == cache.ndim else 0
-    _check_updates(update, (*cache.shape[:axis], min(length, room), *cache.shape[axis + 1 :]))
+    fitting = (*cache.shape[:axis], min(length, room), *cache.shape[axis + 1 :])
+    _check_updates(cache, update, fitting)
     starts = np.zeros(cache.shape[0], np.int64) if write_indices is None else write_indices
     if starts.shape != cache.shape[:1] or starts.dtype.kind not in "iu":
         raise ValueError(
@@ -106,8 +108,9 @@ def _require_component_count(indices: Any) -> None:
         raise NeedsValuesError
 
 
-def _check_updates(updates: Any, shape: tuple[Any, ...]) -> None:
-    """gpuidx would broadcast them, which ONNX does not."""
+def _check_updates(data: Any, updates: Any, shape: tuple[Any, ...]) -> None:
+    """gpuidx would convert and broadcast them, which ONNX does not."""
+    with_dtype("updates", updates, data.dtype)
     have, need = (
         tuple(n.size if isinstance(n, TracedSize) else n for n in each)
         for each in (updates.shape, shape)

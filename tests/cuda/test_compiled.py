@@ -224,6 +224,7 @@ FAMILIES = (
     "index_dtype/segment_reduce",
     "spread/overwrite",
     "spread/sort/group/513",
+    "widen/layout/",
 )
 
 

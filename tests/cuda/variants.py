@@ -79,6 +79,7 @@ _PARAMETERS = {
     + _WEIGHTED,
     "sum_runs": product(_EXACT),
     "transpose": product(WORDS),
+    "widen": [(4,)],
 }
 
 VARIANTS = {

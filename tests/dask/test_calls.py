@@ -61,7 +61,7 @@ def test_known_indices_and_slices_leave_other_chunks_alone():
         (lambda: gpuidx.gather(X, X), TypeError, "indices must have an integer dtype"),
         (lambda: gpuidx.gather(X, INDICES, axis=2), IndexError, "gather: axis"),
         (lambda: gpuidx.scatter(X, INDICES, X), ValueError, r"\(8, 3\)"),
-        (lambda: gpuidx.scatter(X, INDICES, X[:4].astype("f4")), TypeError, "never cast"),
+        (lambda: gpuidx.scatter(X, INDICES, X[:4].astype("c16")), TypeError, "never cast"),
     ],
 )
 def test_refused_at_the_call(call, error, words):

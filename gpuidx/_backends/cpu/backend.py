@@ -15,6 +15,7 @@ from gpuidx._backends.cpu.compiled import (
     tuning_of,
 )
 from gpuidx._backends.cpu.plain import moves, scatters, segments
+from gpuidx._backends.cpu.plain.blocks import blocks
 from gpuidx._backends.cpu.plain.indices import write_entries
 from gpuidx._backends.ranking import ranking_of
 from gpuidx._rules.dtypes import Fold, Writing
@@ -22,6 +23,7 @@ from gpuidx._rules.layout import broadcast_strides, overlaps_itself
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import DType, HostArray, Shape
+from gpuidx._rules.widening import widen
 
 
 class CpuBackend:
@@ -63,6 +65,10 @@ class CpuBackend:
             loops.copy(tuning, source, target)
         else:
             moves.copy(source, target)
+
+    def widen(self, source: HostArray, target: HostArray) -> None:
+        for block in blocks(source.shape):
+            widen(source[block], target[block])
 
     def gather(
         self,

@@ -83,6 +83,10 @@ class CudaBackend:
         plan = choose.copy(self._hardware, tuning.current, source.layout, target.layout)
         self._run(plan, target, source=source)
 
+    def widen(self, source: DeviceArray, target: DeviceArray) -> None:
+        plan = choose.widen(self._hardware, tuning.current, source.layout, target.layout)
+        self._run(plan, target, source=source)
+
     def gather(
         self,
         indexing: Indexing,

@@ -28,6 +28,7 @@ from gpuidx._backends.cuda.launches import (
     sort,
     tables,
     tiles,
+    widening,
 )
 from gpuidx._backends.cuda.launches.maps import Move, ScatterMap, copy_map, gather_map, scatter_map
 from gpuidx._backends.cuda.replanning import planned
@@ -38,12 +39,22 @@ from gpuidx._rules.layout import broadcast_strides
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import Shape
+from gpuidx._rules.widening import formats_of
 
 
 @planned
 def copy(hardware: Hardware, tuning: Tuning, source: Layout, target: Layout) -> LaunchPlan:
     builder = Builder(hardware, tuning)
     _copy(builder, operand(SOURCE, source), operand(OUT, target))
+    return builder.build()
+
+
+@planned
+def widen(hardware: Hardware, tuning: Tuning, source: Layout, target: Layout) -> LaunchPlan:
+    builder, (narrow, wide) = Builder(hardware, tuning), formats_of(source.dtype, target.dtype)
+    if (values := operand(SOURCE, source)).size:
+        values = _aligned(builder, values, narrow.size)
+        widening.widen(builder, values, operand(OUT, target), narrow, wide)
     return builder.build()
 
 

@@ -63,6 +63,7 @@ _KEYS: dict[str, Callable[[_Parts], tuple[Any, ...]]] = {
     "true": lambda p: (p.on(0, 3), _ALL, True),
     "false": lambda p: (False, p.on(0, 1)),
 }
+_FROM_THE_END = ("drop", "wrap")  # the other modes refuse a negative int beside indices
 _STRAY_INTS = {"high": 6, "low": -7, "minus_one": -1, "huge": 2**70 + 1, "huge_below": -(2**90)}
 
 
@@ -83,9 +84,8 @@ def _x(random: Random, dtype: str = "float32", shape: Shape = _SHAPE) -> HostArr
 
 
 @family("at", _KEYS, ("get", "set", "add", "set_scalar"), ["raise"])
-@family(
-    "at", ("inner", "apart", "outer", "lists", "mask_and_indices"), ("get", "add"), ALL_MODES[1:]
-)
+@family("at", ("inner", "apart", "outer", "mask_and_indices"), ("get", "add"), ALL_MODES[1:])
+@family("at", ["lists"], ("get", "add"), _FROM_THE_END)
 @family(
     "at", ("slices", "apart", "mask"), ("multiply", "min", "max", "mean", "mean_scalar"), ["drop"]
 )
@@ -93,7 +93,9 @@ def _key(random: Random, name: str, method: str, mode: str) -> HostCall:
     return _keyed(random, method, _x(random), _KEYS[name](_Parts(random, mode)), mode)
 
 
-@family("at/int", _STRAY_INTS, ("get", "add"), ALL_MODES[1:], ("alone", "beside_indices"))
+@family("at/int", _STRAY_INTS, ("get", "add"), ALL_MODES[1:], ["alone"])
+@family("at/int", _STRAY_INTS, ("get", "add"), _FROM_THE_END, ["beside_indices"])
+@family("at/int", ("high", "huge"), ("get", "add"), ("pad", "clip"), ["beside_indices"])
 def _stray_int(random: Random, name: str, method: str, mode: str, company: str) -> HostCall:
     first = _ALL if company == "alone" else _Parts(random, mode).on(0, 3)
     return _keyed(random, method, _x(random), (first, ..., _STRAY_INTS[name]), mode)
