@@ -14,8 +14,8 @@ def _integers(size, strays):
 
 
 @st.composite
-def keys(draw, shape, strays=False, masks=True):
-    """With `strays`, some ints and indices are out of range."""
+def keys(draw, shape, strays=False, masks=True, mode="raise"):
+    """With `strays`, some ints and indices are out of range. `mode` takes the key's ints."""
     kinds, axis = [], 0
     while axis < len(shape):
         kind = draw(st.sampled_from(_KINDS if shape[axis] or strays else _KINDS[:2]))
@@ -44,7 +44,11 @@ def keys(draw, shape, strays=False, masks=True):
         else:
             choices = {"whole": st.just(slice(None)), "slice": _SLICES}
             parts.append(draw(choices[kind] if kind in choices else _integers(sizes[0], strays)))
-    return draw(_decorated(parts, masks))
+    key = draw(_decorated(parts, masks))
+    indices = [part for part in key if type(part) in (int, list, np.ndarray)]
+    if mode in ("pad", "clip") and len(indices) > 1:
+        return tuple(np.array(part) if type(part) is int and part < 0 else part for part in key)
+    return key
 
 
 @st.composite

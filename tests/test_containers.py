@@ -188,11 +188,11 @@ def test_other_containers_stay_whole_in_objects_and_raw_bytes():
 
 
 @pytest.mark.parametrize(
-    "listed", [[MASKED], [[MASKED]], [[0, 1], MASKED], [(MASKED,)], [0, np.ma.masked]]
+    "listed", [[MASKED], [[MASKED]], [[0, 1], MASKED], (MASKED, MASKED), [0, np.ma.masked]]
 )
 def test_a_masked_array_is_refused_in_a_list(listed):
     with pytest.raises(TypeError, match="indices holds a masked array"):
-        gpuidx.gather(np.zeros(2), listed)
+        gpuidx.gather(np.zeros(2), list(listed))
     for dtype in int, object, "i4,i4":
         with pytest.raises(TypeError, match="updates holds a masked array"):
             gpuidx.scatter(np.zeros((2, 2, 2), dtype), 0, listed)

@@ -76,10 +76,17 @@ def check(device, data, build, same_words=True):
     def laid_out():
         random, remaining = Random(seed), itertools.cycle(layouts)
         base = build(random)
+
+        def lay_out(array):
+            laid = LAYOUTS[next(remaining)](array)
+            # A broadcast changes a mask's count, which the key's other arrays were drawn to fit.
+            is_mask = base.function.startswith("at.") and array.dtype == bool
+            return array if is_mask and laid.sum() != array.sum() else laid
+
         if base.function.startswith(("group", "segment_arg")) or target == "fresh":
-            return base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
+            return base.map_arrays(lay_out)
         out = builders.with_out(random, base).kwargs["out"]
-        made = base.map_arrays(lambda array: LAYOUTS[next(remaining)](array))
+        made = base.map_arrays(lay_out)
         if target == "x" and out.shape == base.args[0].shape:
             return builders.in_place(
                 builders.with_argument(made, 0, WRITABLE[out_layout](base.args[0]))
@@ -227,7 +234,7 @@ def test_segment_extremes(device, data, shape, lengths, function, dtype, mode, i
     st.data(), shapes(0, 4), st.sampled_from(["get", "set", "add", "mean"]), modes, st.booleans()
 )
 def test_at(device, data, shape, method, mode, is_scalar):
-    key = data.draw(keys(shape, strays=True), label="key")
+    key = data.draw(keys(shape, strays=True, mode=mode), label="key")
     dtype = data.draw(st.sampled_from(["int8", "float16", "float32"]), label="dtype")
 
     def build(random):

@@ -45,7 +45,7 @@ def _in_doubt(x: Shape, cuts: list[Bounds]) -> Spans:
     spans = []
     for axis, (start, stop, step) in enumerate(cuts, -len(x)):
         first = 0 if start is None else start
-        span = first, stop, step or 1
+        span: Any = first, stop, step or 1
         # A slice with no stop ends where the axis does, and so names nothing past it.
         if stop is not None and (
             not _are_known((x[axis], first, stop)) or _is_past_the_end(x[axis], *span)
