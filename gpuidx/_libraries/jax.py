@@ -49,8 +49,9 @@ class Jax(Library):
         # JAX lets go of an imported array before it has read it, and cannot donate one, so the
         # result is a copy of its own. That also holds JAX's stream, and with it any reuse of the
         # inputs, until the kernels are done. CuPy's stream in turn waits for the copy.
-        lent = jax.dlpack.from_dlpack(view.owner)
-        result = lent.copy() if view.owner.dtype == view.dtype else lent.view(view.dtype)
+        with jax.ensure_compile_time_eval():  # the call may be inside `jit`, on constants
+            lent = jax.dlpack.from_dlpack(view.owner)
+            result = lent.copy() if view.owner.dtype == view.dtype else lent.view(view.dtype)
         capsule_of(result)
         return result
 

@@ -3,39 +3,20 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from gpuidx._backends import DeviceBackend
-from gpuidx._backends.cpu.backend import CPU_BACKEND
 from gpuidx._backends.cuda.requirement import import_cupy
-from gpuidx._libraries import CPU, Library
+from gpuidx._libraries import CPU, Library, torch_cpu
 from gpuidx._libraries.deferral import TransformedError
-from gpuidx._libraries.torch_dtypes import TORCH_DTYPES, numpy_dtype
-from gpuidx._rules.dtypes import standing_in
+from gpuidx._libraries.torch_dtypes import numpy_dtype
 from gpuidx._rules.types import DType, HostArray, View
 
 if TYPE_CHECKING:
     from types import ModuleType
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-
-
-class _HostMemory:
-    """Lends NumPy a tensor's memory. DLPack is slower, and `numpy()` would freeze its size."""
-
-    __slots__ = ("__array_interface__", "_tensor")
-
-    def __init__(self, tensor: torch.Tensor, dtype: DType) -> None:
-        size, self._tensor = dtype.itemsize, tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr(), False),
-            "shape": tensor.shape,
-            "strides": tuple([stride * size for stride in tensor.stride()]),
-            "typestr": dtype.str,
-        }
 
 
 class Torch(Library):
@@ -48,7 +29,7 @@ class Torch(Library):
         return array.get_device() if array.is_cuda else CPU
 
     def open(self, device: int | str) -> DeviceBackend[Any]:
-        return CPU_BACKEND if device == CPU else cuda_adapter().open_backend(device)
+        return torch_cpu.BACKEND if device == CPU else cuda_adapter().open_backend(device)
 
     def view(self, name: str, array: torch.Tensor, backend: Any) -> View:
         if array.is_cuda:
@@ -56,21 +37,10 @@ class Torch(Library):
         return self.host_view(array)
 
     def host_view(self, tensor: torch.Tensor) -> HostArray:
-        dtype = numpy_dtype(tensor.dtype)
-        if not tensor.numel():
-            return np.empty(tensor.shape, dtype)
-        view = np.asarray(_HostMemory(_resolved(tensor), dtype))
-        return view if dtype.names is None else view.view(dtype)
+        return torch_cpu.view_of(_resolved(tensor))
 
     def wrap(self, view: Any, like: torch.Tensor) -> torch.Tensor:
-        if like.is_cuda:
-            return view.owner
-        # An empty NumPy array has strides of 0, which torch would keep.
-        if not view.size:
-            return torch.empty(view.shape, dtype=TORCH_DTYPES[view.dtype], device="cpu")
-        if standing_in(view.dtype):
-            return torch.from_numpy(view.view(f"u{view.itemsize}")).view(TORCH_DTYPES[view.dtype])
-        return torch.from_numpy(view)
+        return view.owner if like.is_cuda else torch_cpu.tensor_of(view)
 
     def own_dtype(self, dtype: DType) -> DType:
         if not isinstance(own := getattr(torch, dtype.name, None), torch.dtype):
@@ -94,7 +64,7 @@ def _resolved(tensor: torch.Tensor) -> torch.Tensor:
 def check_kind(name: str, tensor: torch.Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise TypeError(f"{name} is a sparse, nested or quantized tensor; it must be a dense one")
-    if not (tensor.is_cpu or tensor.is_cuda):
+    if not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
         raise TypeError(f"{name} is on {tensor.device}; gpuidx runs on the CPU and on CUDA")
     if torch._C._is_tracing():
         raise TypeError(f"{name} is traced by torch.jit.trace; use torch.export or torch.compile")
@@ -118,7 +88,7 @@ def has_tangent(tensor: torch.Tensor) -> bool:
 
 def has_memory(tensor: torch.Tensor) -> bool:
     # Fake, functional and distributed tensors are subclasses that take over dispatch.
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if tensor.is_meta or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return False
     try:
         return bool(tensor.data_ptr() or not tensor.numel())

@@ -133,6 +133,10 @@ class Arguments(ABC):
         """Read an integer that a traced function may give as a named size."""
         return self.integer(name, value)
 
+    def index(self, name: str, value: Any) -> int:
+        """Read an int of a key, which a compiled function may give as a symbol."""
+        return self.integer(name, value)
+
     def bounds(self, name: str, values: Any, are_extents: bool) -> Bounds:
         """Read a sequence of integers, any of which may be None."""
         if type(values) is list or type(values) is tuple:

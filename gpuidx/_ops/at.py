@@ -136,9 +136,8 @@ class Selection(Generic[Array]):
         return self._write("at.mean", updates, mode, out, "mean", include_self, exact)
 
     def _write(self, function: str, updates: Any, mode: Mode, out: Any, *folding: Any) -> Array:
-        is_scalar = isinstance(updates, int | float | complex | str) or (
-            getattr(updates, "shape", None) == ()
-        )
+        is_number = isinstance(updates, complex | str) or hasattr(updates, "__int__")  # or a symbol
+        is_scalar = getattr(updates, "shape", () if is_number else None) == ()
         return self._perform(function, _checked_write, mode, out, is_scalar, updates, folding)
 
     def _perform(

@@ -117,7 +117,7 @@ def _read(arguments: Arguments, part: Any) -> Any:
     if part is WHOLE:
         return UNCUT
     if not isinstance(part, slice):
-        return arguments.integer("an index", part)
+        return arguments.index("an index", part)
     start, stop, step = (
         int(bound) if type(bound) is bool else bound for bound in (part.start, part.stop, part.step)
     )

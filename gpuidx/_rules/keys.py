@@ -50,8 +50,9 @@ def by_key(
             loop.append((extent, added + axis, own := next(mask_axes)))
             if differ(indices[own], extent):
                 raise mask_mismatch(indices[own], axis, extent)
-        elif type(part) is int:
-            entry = _entry(part, axis, extent, MODES[mode]) if type(extent) is int else 0
+        elif _is_int(part):
+            is_known = type(part) is type(extent) is int
+            entry = _entry(part, axis, extent, MODES[mode]) if is_known else 0
             is_void |= entry is None
             cut, extent = slice(entry, (entry or 0) + 1), 1
         else:
@@ -83,10 +84,11 @@ BY_KEY = Addressing(
 def check_signs(pattern: Pattern, arrays: int, mode: ParsedMode) -> None:
     """In `[rows, -1]` the mode may be meant for the rows alone, and -1 for the last column."""
     parts = [part for part in pattern if part is not None]
-    if arrays + sum(type(part) is int for part in parts) < 2:
+    if arrays + sum(map(_is_int, parts)) < 2:
         return
     for axis, part in enumerate(parts):
-        if type(part) is int and part < 0:
+        if _is_int(part) and part < 0:
+            part = int(part)
             raise ValueError(
                 f"the key has {show(part)} for axis {axis}, which under mode={mode.name!r} could "
                 f"count from the end or be out of range. For the first, write x.shape[{axis}] - "
@@ -97,6 +99,11 @@ def check_signs(pattern: Pattern, arrays: int, mode: ParsedMode) -> None:
 
 def mask_mismatch(extent: int, axis: int, size: int) -> ValueError:
     return ValueError(f"a mask has extent {extent} where axis {axis} of x has size {size}")
+
+
+def _is_int(part: Any) -> bool:
+    """A symbol counts as one."""
+    return not isinstance(part, str | tuple)
 
 
 def _listed(own: Shape, least: Shape) -> list[tuple[int, None, int | None]]:

@@ -185,9 +185,10 @@ def tuples(x: Shape, indices: Shape, batch_dims: int) -> Indexing:
             f"{min(len(indices) - 1, len(x))}; got {batch_dims}"
         )
     _check_batch(x, indices, batch_dims)
-    if type(indices[-1]) is not int:
+    # It sets the result's rank. One of torch's symbols can be fixed at its value.
+    if not hasattr(indices[-1], "__index__"):
         raise ValueError(f"indices.shape[-1] must be a whole number; its shape is {indices}")
-    end = batch_dims + indices[-1]
+    end = batch_dims + int(indices[-1])
     if end > len(x):
         raise ValueError(
             f"indices.shape[-1] may not exceed x.ndim - batch_dims = {len(x) - batch_dims}; "

@@ -10,13 +10,20 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from gpuidx._libraries import CPU
 from gpuidx._libraries.torch import TORCH, check_kind, has_memory, is_transformed
-from gpuidx._libraries.torch_dtypes import TORCH_DTYPES
 from gpuidx._ops.primitive import Primitive, Write
 from gpuidx._rules.dtypes import standing_in, with_dtype
 from gpuidx._rules.types import DType, HostArray
 from gpuidx._transforms import Held
 from gpuidx._transforms.call import TransformedCall
 from gpuidx._transforms.text import to_text
+from gpuidx._transforms.torch_numbers import (
+    SYMBOLS,
+    Numbers,
+    filled,
+    holds_symbols,
+    tensor_from,
+    with_zeros,
+)
 from gpuidx._transforms.torch_operators import WRITE, WRITE_IN_PLACE, TorchAlgebra, held
 from gpuidx._transforms.torch_sizes import extent_of
 
@@ -27,6 +34,8 @@ class TorchCall(TransformedCall):
     def __init__(self, tensor: Tensor) -> None:
         self._device = tensor.device
         self._first: tuple[str, Any] | None = None
+        self._symbolic: Any = None  # the list or scalar that was read last, if it holds symbols
+        self._fill: Numbers | None = None
 
     def first(self, name: str, array: Any) -> Held:
         self._first = self._first or (name, array)
@@ -47,14 +56,29 @@ class TorchCall(TransformedCall):
         return held(array)
 
     def brought(self, name: str, array: HostArray) -> Tensor:
-        dtype = TORCH_DTYPES[self._own_dtype(array.dtype)]
-        words = array.reshape(-1).view(f"i{min(array.itemsize, 8)}")
-        if array.ndim:
-            return torch.from_numpy(words).to(self._device).view(dtype).reshape(array.shape)
-        # A scalar is made on its device, since an upload could wait.
-        options = {"dtype": TORCH_DTYPES[words.dtype], "device": self._device}
-        parts = [torch.full((1,), int(word), **options) for word in words]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(dtype).reshape(())
+        return tensor_from(array, self._own_dtype(array.dtype), self._device)
+
+    def listed_integers(self, name: str, value: Any) -> HostArray:
+        return self._noted(name, value, super().listed_integers(name, with_zeros(value)))
+
+    def listed_values(self, name: str, value: Any, dtype: DType) -> HostArray:
+        return self._noted(name, value, super().listed_values(name, with_zeros(value), dtype))
+
+    def fill(self, value: Any, dtype: DType) -> HostArray | None:
+        if not isinstance(value, SYMBOLS):
+            return super().fill(value, dtype)
+        self._fill = Numbers("fill_value", value, np.zeros((), dtype))
+        return None
+
+    def _noted(self, name: str, value: Any, array: HostArray) -> HostArray:
+        self._symbolic = value if holds_symbols(value) else None
+        return array
+
+    def constant(self, name: str, array: HostArray) -> Held:
+        given, self._symbolic = self._symbolic, None
+        if given is None:
+            return super().constant(name, array)
+        return Held(array.shape, array.dtype, Numbers(name, given, array))
 
     def _own_dtype(self, dtype: DType) -> DType:
         return dtype if standing_in(dtype) else TORCH.own_dtype(dtype)
@@ -62,24 +86,35 @@ class TorchCall(TransformedCall):
     def extent(self, name: str, value: Any) -> int:
         return extent_of(value) if isinstance(value, torch.SymInt) else self.integer(name, value)
 
+    index = extent
+
     def bind(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Sequence[Any]:
-        x, *others = arrays = [each and each.array for each in operands]
-        algebra = TorchAlgebra(function, self._device)
+        given = (each and each.array for each in operands)
+        arrays = [a.tensor(function, self._device) if type(a) is Numbers else a for a in given]
+        x, *others = arrays
         is_traced = get_proxy_mode() is not None
-        if is_traced:
+        if is_traced or x.is_meta:
             # It refuses a shape that depends on values, which real tensors would leave in a trace.
             primitive.results(primitive.plan(*operands), operands[0])
         if out is None:
-            return [*map(self._as_first, algebra.results(primitive, *arrays))]
-        self._check_out(out, primitive, operands)
+            return [*map(self._as_first, self._results(function, primitive, arrays))]
+        self._check_out(out, primitive, operands, arrays)
         if out is not x or not isinstance(primitive, Write) or _is_differentiated_or_mapped():
-            out.copy_(algebra.result(primitive, *arrays))
+            out.copy_(*self._results(function, primitive, arrays))
         elif is_traced or not has_memory(out):
             out.copy_(WRITE(out, *to_text(function, primitive), others))
         else:
             WRITE_IN_PLACE(out, *to_text(function, primitive), others)
             TORCH.mark_written(out)
         return (out,)
+
+    def _results(self, function: str, primitive: Primitive, arrays: Any) -> Sequence[Tensor]:
+        algebra = TorchAlgebra(function, self._device)
+        results = algebra.results(primitive, *arrays)
+        if self._fill is None:
+            return results
+        fill = self._fill.tensor(function, self._device)
+        return [filled(algebra, primitive, arrays, results[0], fill)]
 
     def _as_first(self, result: Tensor) -> Any:
         """A result is of the type of `x`, though only a tensor can be traced."""
@@ -94,11 +129,11 @@ class TorchCall(TransformedCall):
         view = TORCH.host_view(result)
         return view.view(first.dtype) if standing_in(view.dtype) else view
 
-    def _check_out(self, out: Any, primitive: Primitive, operands: Any) -> None:
+    def _check_out(self, out: Any, primitive: Primitive, operands: Any, arrays: Any) -> None:
         if not torch.is_tensor(out):
             raise TypeError(f"out must be a tensor here, not {type(out).__name__}")
         target = self.first("out", out)
-        tensors = (each.array for each in (*operands, target) if each)
+        tensors = (each for each in (*arrays, out) if each is not None)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             raise TypeError(
                 "out cannot be used while autograd records and an operand needs gradients; "
