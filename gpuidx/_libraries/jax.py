@@ -70,4 +70,14 @@ def check_dtype(name: str, array: Any) -> None:
         raise TypeError(f"{name} has dtype {array.dtype}, but JAX's 64-bit types are off")
 
 
+def require_version(oldest: tuple[int, int], what: str) -> None:
+    if jax.__version_info__[:2] < oldest:
+        raise ImportError(
+            f"gpuidx takes {what} from JAX {oldest[0]}.{oldest[1]} on, and this is JAX "
+            f"{jax.__version__}; upgrade it with `pip install -U jax`",
+            name="jax",
+        )
+
+
+require_version((0, 5), "arrays")
 JAX = Jax()

@@ -25,6 +25,9 @@ def _torch_call(tensor: Any) -> Any:
 
 
 def _jax_call(array: Any) -> Any:
+    from gpuidx._libraries.jax import require_version
+
+    require_version((0, 10), "traced arrays")
     from gpuidx._transforms.jax_call import JaxCall
 
     return JaxCall()

@@ -1,18 +1,33 @@
 """Refusing the derivative of segments that overlap."""
 
+import atexit
+import ctypes
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpuidx._backends.cuda.arrays import DeviceArray
 from gpuidx._ops.primitive import AnyBackend, Primitive
+from gpuidx._ops.scatters import Scatter
+from gpuidx._rules.dtypes import writing_of
 from gpuidx._rules.modes import DROP
+from gpuidx._rules.shapes import ALONG_AXIS
 from gpuidx._rules.types import DType, Shape
+
+_REFUSAL = "segments that overlap have no gradient, and offsets decrease"
+_FIRST = np.zeros((), np.int32)
+
+# Nothing can wait in a CUDA graph, so a replay leaves a note in host memory. There is at most one.
+_notes: list[ctypes.c_uint32] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_notes.clear)
 
 
 @dataclass(eq=False, slots=True)
 class OverlapCheck(Primitive):
-    """Passes a flag on, and refuses one that is set if it can be read without a wait."""
+    """Passes a flag on, and refuses one that is set."""
 
     name = "check_overlap"
     mode = DROP  # it reads no indices
@@ -27,8 +42,35 @@ class OverlapCheck(Primitive):
         self, backend: AnyBackend, plan: None, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
         (flag,) = views
-        if isinstance(flag, np.ndarray) and flag:
-            raise ValueError("segments that overlap have no gradient, and offsets decrease here")
+        if _is_set_on_gpu(backend, flag) if isinstance(flag, DeviceArray) else flag:
+            raise ValueError(f"{_REFUSAL} here")
         out = backend.empty(flag.shape, flag.dtype) if out is None else out
         backend.copy(flag, out)
         return (out,)
+
+
+def _is_set_on_gpu(backend: AnyBackend, flag: DeviceArray) -> bool:
+    from gpuidx._backends.cuda.noting import new_flag
+
+    try:
+        backend.forbid_capture("run a gradient once before it is captured in a CUDA graph")
+    except RuntimeError:
+        if not _notes:
+            raise
+        note = DeviceArray(ctypes.addressof(_notes[0]), (1,), (1,), flag.dtype, None)
+        raising = Scatter(ALONG_AXIS, (0, 0), DROP, writing_of(flag.dtype, "max", True, False))
+        views = note, backend.from_host(_FIRST), flag
+        raising.run(backend, raising.plan(*views), note, False, *views)
+        return False
+    if not _notes:
+        _notes.append(new_flag())
+    is_set = bool(backend.to_host(flag))
+    _raise_if_noted()
+    return is_set
+
+
+@atexit.register
+def _raise_if_noted() -> None:
+    if _notes and _notes[0]:
+        _notes[0].value = 0
+        raise ValueError(f"{_REFUSAL} in an earlier replay of a CUDA graph, which gave NaN")

@@ -190,6 +190,8 @@ def jax_cuda(gpu):
             return {Device}
 
         def view(self, dtype):
+            if isinstance(traced := jax.numpy.ones(1).copy(), jax.core.Tracer):
+                return traced  # as any operation does inside `jit`
             memory = _memory(gpu, self._bits.nbytes, own_stream)
             if size := self._bits.nbytes:
                 gpu.copy(own_stream, ctypes.addressof(memory), self._bits.ctypes.data, size)

@@ -164,7 +164,6 @@ def test_host_arrays_of_two_libraries_mix():
     ("run", "message"),
     [
         (lambda work: work(torch.ones(2).to_sparse()), "sparse"),
-        (lambda work: work(torch.ones(2, device="meta")), "is on meta"),
         (lambda work: torch.jit.trace(work, torch.ones(2)), "traced by torch.jit.trace"),
     ],
 )

@@ -1,7 +1,9 @@
 """Compiled functions whose Python numbers and sizes change from call to call."""
 
+import io
 import math
 import random
+import re
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import gpuidx
 from gpuidx import at
-from tests.transforms.calls import SAMPLES
+from tests.transforms.calls import FEWER
 from tests.transforms.test_torch import (
     Module,
     assert_equal,
@@ -63,3 +65,77 @@ def test_a_few_graphs_serve_every_number_and_size(dynamic):
         assert_equal(results, wanted)
         assert_equal(gradients_of(results, arguments[:1]), gradients_of(wanted, arguments[:1]))
     assert counter.frame_count <= 5
+
+
+def written(cache, real, whole):
+    at(cache)[whole].set(real, out=cache)
+    at(cache)[[whole - 1, 0], 0].add([whole, 1 / len(cache)], out=cache)
+    return gpuidx.gather(cache, [whole, 99], mode="pad", fill_value=real)
+
+
+# Each float rounds otherwise by way of float32, or is easily lost.
+HARD_FLOATS = [2.5, 3.5, 1 + 2**-8 + 2**-40, -0.0, 0.0, math.inf, 1e-40, 0.1, -7.0, 1.0, math.nan]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_inductor_rounds_a_changing_number_as_a_plain_call_does(dtype):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(written, fullgraph=True, dynamic=True, backend=counter)
+    for step, real in enumerate(HARD_FLOATS, 2):
+        ours, plain = torch.ones(2, step + 3, 2, dtype=dtype).unbind()
+        ours = ours.clone()
+        found, wanted = (compiled(ours, real, step), ours), (written(plain, real, step), plain)
+        assert_equal(*(tuple(t.view(torch.int16) for t in each) for each in (found, wanted)))
+    assert counter.frame_count <= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "good", "bad"),
+    [
+        (lambda x, v: at(x.half())[0].set(v), (2.5, 3.5), 1e5),
+        (lambda x, v: at(x.byte())[0].add([v, 1]), (2, 3), 256),
+        (lambda x, v: gpuidx.gather(x.char(), [5], mode="pad", fill_value=v), (2, 3), 200),
+        (lambda x, v: at(x)[v].get(), (2, 3), 4),
+        (lambda x, v: at(x)[[0], v].get(mode="pad"), (2, 3), -2),
+        (lambda x, v: gpuidx.gather(x, [0, v]), (2, 3), 4),
+        (lambda x, v: gpuidx.gather(x, [0, v]), (2, 3), 2.5),
+        (lambda x, v: at(x)[v : v + 1].set(x[:1]), (2, 3), 4),
+    ],
+)
+def test_a_bad_number_is_refused_as_in_a_plain_call(call, good, bad):
+    x, compiled = torch.ones(4, 2), torch.compile(call, fullgraph=True, backend="aot_eager")
+    for value in good:
+        assert_equal(compiled(x, value), call(x, value))
+    with pytest.raises((IndexError, TypeError, ValueError)) as plain:
+        call(x, bad)
+    with pytest.raises(Exception, match=re.escape(str(plain.value).partition(", not ")[0][:60])):
+        compiled(x, bad)
+
+
+@pytest.mark.slow
+def test_every_function_compiles_and_is_exported_with_every_size_dynamic():
+    function, arguments = every_sample(FEWER)
+    example = tuple(arguments(0))
+    free = tuple(dict.fromkeys(range(each.ndim), torch.export.Dim.AUTO) for each in example)
+    exported = torch.export.export(Module(function), example, dynamic_shapes=(free,)).module()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    others = arguments(1)
+    for results in compiled(*others), exported(*others):
+        assert_equal(results, wanted := function(*others))
+        assert_equal(gradients_of(results, others), gradients_of(wanted, others))
+
+
+@pytest.mark.slow
+def test_an_exported_program_with_sizes_among_its_numbers_is_saved_and_loaded():
+    def function(x, indices):
+        return with_numbers(x, indices, 1 / x.shape[1], x.shape[0] - 2)
+
+    example, *others = (arguments[:2] for arguments in changing_arguments(1, 6))
+    free = tuple(dict.fromkeys(range(each.ndim), torch.export.Dim.AUTO) for each in example)
+    program = torch.export.export(Module(function), example, dynamic_shapes=(free,))
+    torch.export.save(program, stored := io.BytesIO())
+    loaded = torch.export.load(io.BytesIO(stored.getvalue())).module()
+    for arguments in others:
+        assert_equal(loaded(*arguments), function(*arguments))

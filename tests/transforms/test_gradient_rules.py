@@ -1,7 +1,9 @@
 """What finite differences cannot judge: ties, NaNs, and the bits of backward sums."""
 
 import math
+from unittest import mock
 
+import cupy
 import jax
 import ml_dtypes
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 import torch
 
 import gpuidx
+from gpuidx._ops.eager import perform
+from gpuidx._transforms import overlap
 from tests.helpers import assert_same_bits
 from tests.libraries.test_torch import to_numpy, to_tensor
 
@@ -63,7 +67,40 @@ def test_ties_share_a_gradient_by_the_folds_ranking(gradients, x, updates, inclu
         assert found == wanted[1:]
 
 
-@pytest.mark.parametrize("reduction", [None, "add", "mean", "min"])
+def test_a_subnormal_wins_alone_where_subnormals_are_flushed(gradients):
+    updates = np.float32([TINY, 2 * TINY, 0])
+    torch.set_flush_denormal(True)
+    try:
+        scattered = gradients(lambda x, u: gpuidx.at(x)[[0, 0, 0]].max(u), [6], [0], updates)
+        folded = gradients(
+            lambda u: gpuidx.segment_reduce(u, [0, 3], reduction="max"), [6], updates
+        )
+    finally:
+        torch.set_flush_denormal(False)
+    assert (scattered, folded) == ([[0], [0, 6, 0]], [[0, 6, 0]])
+
+
+@pytest.mark.parametrize(
+    ("factors", "wanted"),
+    [
+        ([2, 3, 4, 5], [60, 40, 30, 24]),
+        ([2, 0, 4, 5], [0, 40, 0, 0]),
+        ([0, 3, 4, 5], [60, 0, 0, 0]),
+        ([2, 0, 0, 5], [0, 0, 0, 0]),
+        ([2, math.inf, 4, 5], [math.inf, 40, math.inf, math.inf]),
+        ([1, 2.0**-100, 2.0**-100, 1], [0, 2.0**-100, 2.0**-100, 0]),
+    ],
+)
+def test_a_factors_gradient_is_the_product_of_the_others(gradients, factors, wanted):
+    found = gradients(
+        lambda x, u: gpuidx.at(x)[[0, 0, 0]].multiply(u), [1], factors[:1], factors[1:]
+    )
+    assert found == [wanted[:1], wanted[1:]]
+    found = gradients(lambda x: gpuidx.segment_reduce(x, [0, 4], reduction="mul"), [1], factors)
+    assert found == [wanted]
+
+
+@pytest.mark.parametrize("reduction", [None, "add", "mean", "min", "mul"])
 def test_an_ignored_update_gets_no_gradient_and_spoils_none(gradients, reduction):
     def scatter(x, u):
         return gpuidx.scatter(x, [1, -1], u, reduction=reduction, include_self=False, mode="pad")
@@ -82,6 +119,25 @@ def test_no_nan_leaks_from_behind_padding_or_from_outside_the_segments(gradients
 def test_segments_that_overlap_have_no_gradient(gradients):
     with pytest.raises(Exception, match="segment_reduce: segments that overlap have no gradient"):
         gradients(lambda x: gpuidx.segment_reduce(x, [0, 2, 1, 3], mode="drop"), [1] * 3, [1] * 3)
+
+
+def test_an_overlap_in_a_replay_of_a_cuda_graph_is_reported_by_the_next_check(gpu):
+    def check():
+        return perform("f", lambda call: (overlap.OverlapCheck(), (call.first("x", flag),)), None)
+
+    with mock.patch.object(overlap, "_notes", []), cupy.cuda.Stream(non_blocking=True) as stream:
+        flag = gpu.put(np.array(False))
+        check()
+        stream.begin_capture()
+        passed_on = check()
+        graph = stream.end_capture()
+        for is_set in True, False:
+            gpuidx.replace_slice(flag, is_set, [], [], out=flag)
+            graph.launch(stream)
+            assert gpu.get(passed_on) == is_set
+        with pytest.raises(ValueError, match="offsets decrease in an earlier replay"):
+            check()
+        check()
 
 
 @pytest.mark.parametrize(("exact", "wanted"), [(False, 1), (True, 2)])

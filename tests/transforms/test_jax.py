@@ -14,7 +14,7 @@ import gpuidx
 from gpuidx._backends.cuda import runtime
 from gpuidx._transforms import jax_buffers, jax_primitive
 from tests.emulator.foreign import jax_cuda
-from tests.helpers import as_tuple, assert_same_bits, peak_bytes
+from tests.helpers import as_tuple, assert_same_bits, peak_bytes, run_python
 from tests.libraries.test_jax import jax_device
 from tests.transforms.calls import FEWER, SAMPLES, batches, of_floats
 
@@ -153,8 +153,10 @@ def test_what_cannot_be_traced_is_refused(message, call):
         jax.jit(call)(jnp.ones(2))
 
 
-@pytest.mark.parametrize("name", ["scatter/add/True", "gather", "group", "segment_argmax"])
-def test_on_a_gpu_a_call_works_in_xlas_buffers_and_on_its_stream(emulated, name):
+@pytest.fixture
+def emulated_xla(emulated):
+    """Calls under `jit` get their buffers on the emulator."""
+
     def on_gpu(function, primitive, context, results, operands):
         with (
             jax_cuda(emulated) as xla,
@@ -172,8 +174,44 @@ def test_on_a_gpu_a_call_works_in_xlas_buffers_and_on_its_stream(emulated, name)
             for buffer, result in zip(results, lent[0], strict=True):
                 np.asarray(buffer)[...] = xla.get(result)
 
+    with mock.patch.object(jax_primitive, "fill_buffers", on_gpu):
+        yield emulated
+
+
+@pytest.mark.parametrize("name", ["scatter/add/True", "gather", "group", "segment_argmax"])
+def test_on_a_gpu_a_call_works_in_xlas_buffers_and_on_its_stream(emulated_xla, name):
     sample = SAMPLES[name]
     arrays = sample.arrays(dtype="float32")
-    with mock.patch.object(jax_primitive, "fill_buffers", on_gpu):
-        assert_equal(jax.jit(lambda *a: sample.function(*a))(*arrays), sample.function(*arrays))
-    assert emulated.counts.launches
+    assert_equal(jax.jit(lambda *a: sample.function(*a))(*arrays), sample.function(*arrays))
+    assert emulated_xla.counts.launches
+
+
+def test_on_a_gpu_segments_that_overlap_have_no_gradient(emulated_xla):
+    gradient = jax.jit(jax.grad(lambda x, cuts: gpuidx.segment_reduce(x, cuts, mode="pad").sum()))
+    assert gradient(jnp.ones(3), jnp.array([0, 1, 1, 2])).tolist() == [1, 1, 0]
+    with pytest.raises(Exception, match="segment_reduce: segments that overlap have no gradient"):
+        gradient(jnp.ones(3), jnp.array([0, 2, 1, 3])).block_until_ready()
+
+
+def test_on_a_gpu_a_call_on_constants_runs_inside_jit(emulated):
+    results = []
+    with jax_cuda(emulated) as arrays:
+        x = arrays.put(np.float32([5, 6]))
+        jax.jit(lambda: results.append(gpuidx.gather(x, 1)))()
+        assert arrays.get(*results) == 6
+
+
+@pytest.mark.parametrize(
+    ("version", "call", "message"),
+    [
+        ((0, 4, 30), "call", "gpuidx takes arrays from JAX 0.5 on"),
+        ((0, 9, 2), "jax.jit(call)", "gpuidx takes traced arrays from JAX 0.10 on"),
+    ],
+)
+def test_an_old_jax_is_refused_by_name(version, call, message):
+    code = f"""
+import jax, gpuidx
+jax.__version_info__ = {version}
+call = lambda x: gpuidx.gather(x, 0)
+{call}(jax.numpy.ones(1))"""
+    assert f"ImportError: {message}" in run_python(code)

@@ -38,7 +38,7 @@ def assert_equal(results, wanted):
 
 def gradients_of(results, arguments):
     results = [result for result in as_tuple(results) if result.requires_grad]
-    slopes = [torch.arange(r.numel(), dtype=r.dtype).reshape(r.shape).sin() for r in results]
+    slopes = [torch.arange(r.numel()).to(r).reshape(r.shape).sin() for r in results]
     return torch.autograd.grad(results, [a for a in arguments if a.requires_grad], slopes)
 
 
