@@ -1,9 +1,12 @@
 """torch's dtypes as NumPy's, with stand-ins for those that NumPy lacks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from gpuidx._rules.dtypes import stand_in
 from gpuidx._rules.types import DType, HostArray
@@ -30,6 +33,13 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     return equivalent
 
 
+@contextmanager
+def _untraced() -> Iterator[None]:
+    with _disable_current_modes(), torch._C._DisableFuncTorch():
+        yield
+
+
+@_untraced()
 def _encode(dtype: torch.dtype, values: HostArray) -> HostArray:
     """Round once, as NumPy does. torch would round to float32 on the way, and saturate."""
     binades = np.maximum(np.ldexp(0.5, np.frexp(values)[1]), torch.finfo(dtype).smallest_normal)

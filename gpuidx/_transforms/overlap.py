@@ -11,13 +11,12 @@ import numpy as np
 from gpuidx._backends.cuda.arrays import DeviceArray
 from gpuidx._ops.primitive import AnyBackend, Primitive
 from gpuidx._ops.scatters import Scatter
-from gpuidx._rules.dtypes import writing_of
+from gpuidx._rules.dtypes import Writing
 from gpuidx._rules.modes import DROP
 from gpuidx._rules.shapes import ALONG_AXIS
 from gpuidx._rules.types import DType, Shape
 
 _REFUSAL = "segments that overlap have no gradient, and offsets decrease"
-_FIRST = np.zeros((), np.int32)
 
 # Nothing can wait in a CUDA graph, so a replay leaves a note in host memory. There is at most one.
 _notes: list[ctypes.c_uint32] = []
@@ -57,10 +56,7 @@ def _is_set_on_gpu(backend: AnyBackend, flag: DeviceArray) -> bool:
     except RuntimeError:
         if not _notes:
             raise
-        note = DeviceArray(ctypes.addressof(_notes[0]), (1,), (1,), flag.dtype, None)
-        raising = Scatter(ALONG_AXIS, (0, 0), DROP, writing_of(flag.dtype, "max", True, False))
-        views = note, backend.from_host(_FIRST), flag
-        raising.run(backend, raising.plan(*views), note, False, *views)
+        _note(backend, flag)
         return False
     if not _notes:
         _notes.append(new_flag())
@@ -69,8 +65,17 @@ def _is_set_on_gpu(backend: AnyBackend, flag: DeviceArray) -> bool:
     return is_set
 
 
+def _note(backend: AnyBackend, flag: DeviceArray) -> None:
+    """Set the byte of the note that the flag names, so that no later replay clears the second."""
+    note = DeviceArray(ctypes.addressof(_notes[0]), (2,), (1,), flag.dtype, None)
+    index = DeviceArray(flag.address, (), (), np.dtype(np.uint8), flag.owner)
+    views = note, index, backend.from_host(np.array(True))
+    write = Scatter(ALONG_AXIS, (0, 0), DROP, Writing(None, include_self=False))
+    write.run(backend, write.plan(*views), note, False, *views)
+
+
 @atexit.register
 def _raise_if_noted() -> None:
-    if _notes and _notes[0]:
+    if _notes and bytes(_notes[0])[1]:
         _notes[0].value = 0
         raise ValueError(f"{_REFUSAL} in an earlier replay of a CUDA graph, which gave NaN")

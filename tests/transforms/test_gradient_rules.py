@@ -68,7 +68,7 @@ def test_ties_share_a_gradient_by_the_folds_ranking(gradients, x, updates, inclu
 
 
 def test_a_subnormal_wins_alone_where_subnormals_are_flushed(gradients):
-    updates = np.float32([TINY, 2 * TINY, 0])
+    updates = np.float32([TINY, 3 * TINY, 0])
     torch.set_flush_denormal(True)
     try:
         scattered = gradients(lambda x, u: gpuidx.at(x)[[0, 0, 0]].max(u), [6], [0], updates)

@@ -126,6 +126,16 @@ def test_a_trace_holds_no_example_value(name):
     assert_equal(torch.func.functionalize(sample.function)(*others), wanted)
 
 
+def test_a_scalar_is_rounded_to_bfloat16_under_every_transformation():
+    def function(x):
+        return gpuidx.scatter(x, [0], 0.1)
+
+    x = torch.ones(2, dtype=torch.bfloat16)
+    exported = torch.export.export(Module(function), (x,)).module()
+    found = exported(x), torch.vmap(function)(x[None])[0], torch.func.jvp(function, (x,), (x,))[0]
+    assert [each.tolist() for each in found] == [function(x).tolist()] * 3
+
+
 def test_torch_func_nests_and_sees_through_a_trace():
     x = torch.tensor([1.0, 2.0])
     traced = make_fx(lambda x: gpuidx.gather(x, [1, 1, 0]).pow(3).sum())(x)
