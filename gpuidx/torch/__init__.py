@@ -3,7 +3,7 @@
 import torch as _torch
 
 # An exported program that is loaded needs these.
-from gpuidx._transforms import torch_operators as _operators  # noqa: F401
+from gpuidx._transforms import torch_call as _operators  # noqa: F401
 from gpuidx.torch._inductor import compile_graph as _compile_graph
 from gpuidx.torch._switch import Switch, enable
 

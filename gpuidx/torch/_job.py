@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuidx._backends.cpu.backend import CPU_BACKEND
+from gpuidx._libraries import CPU
 from gpuidx._libraries.torch import TORCH
 from gpuidx._libraries.torch_dtypes import numpy_dtype
 from gpuidx._ops.primitive import AnyBackend, Primitive, apart_from
@@ -44,7 +44,7 @@ class Job:
         self._backend: AnyBackend = (
             _bad_indices.open_backend(operator, first.get_device())
             if self._is_cuda
-            else CPU_BACKEND
+            else TORCH.open(CPU)
         )
 
     def close(self) -> None:

@@ -123,7 +123,7 @@ class CpuBackend:
     def nonzero(self, mask: HostArray, dtype: DType) -> HostArray:
         if not (tuning := tuning_of(settings.current)):
             return np.argwhere(mask).astype(dtype, order="C")
-        coordinates = np.empty((np.count_nonzero(mask), mask.ndim), dtype)
+        coordinates = self.empty((int(np.count_nonzero(mask)), mask.ndim), dtype)
         loops.list_coordinates(tuning, mask, coordinates)
         return coordinates
 
