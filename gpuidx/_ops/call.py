@@ -9,6 +9,7 @@ from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.primitive import Primitive
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import differ
+from gpuidx._rules.types import DType, Shape
 
 CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 
@@ -23,18 +24,22 @@ class Call(Arguments):
     def close(self) -> None:
         pass
 
+    def writable(self, out: Any, dtype: DType, shape: Shape) -> Any:
+        """Refuse an `out` that cannot be written, if that is known before `apply`."""
 
-def check_shapes(arguments: Arguments, primitive: Primitive, operands: Any, out: Any) -> None:
+
+def check_shapes(call: Call, primitive: Primitive, operands: Any, out: Any) -> None:
     """Refuse what can be refused of a call whose operands have only shapes and dtypes so far."""
     plan = primitive.plan(*operands)
     if out is None:
         return
     ((shape, dtype),) = primitive.results(plan, operands[0])
-    if (target := arguments.array("out", out)) is None:
+    if (target := call.array("out", out)) is None:
         raise TypeError(f"out must be an array, not {type(out).__name__}")
     if len(target.shape) != len(shape) or any(map(differ, target.shape, shape)):
         raise ValueError(f"out must have shape {shape}; its shape is {target.shape}")
     with_dtype("out", target, dtype)
+    call.writable(out, dtype, target.shape)
 
 
 def name_error(function: str, error: Exception) -> None:

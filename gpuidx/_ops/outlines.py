@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from gpuidx._ops.arguments import FEW_ITEMS, Arguments, is_array
-from gpuidx._ops.call import check_shapes
+from gpuidx._ops.call import Call, check_shapes
 from gpuidx._ops.coordinates import Selected, name_in_key, stacked_shape
 from gpuidx._ops.eager import perform
 from gpuidx._ops.primitive import Checked
@@ -68,8 +68,8 @@ class _PassedError(Exception):
 def check_ahead(function: str, check: Callable[..., Checked], out: Any, *given: Any) -> None:
     """Raise what `perform` would for the shapes, dtypes and options."""
 
-    def check_only(arguments: Arguments) -> Checked:
-        check_shapes(arguments, *check(arguments, *given), out)
+    def check_only(call: Call) -> Checked:
+        check_shapes(call, *check(call, *given), out)
         raise _PassedError
 
     with suppress(_PassedError):

@@ -9,7 +9,7 @@ import numpy as np
 from gpuidx._libraries import CPU
 from gpuidx._libraries.deferral import Deferring
 from gpuidx._libraries.dispatch import library_of, register
-from gpuidx._ops.arguments import is_array
+from gpuidx._ops.arguments import FEW_ITEMS, is_array
 from gpuidx._ops.call import Call
 from gpuidx._ops.habits import not_an_array
 from gpuidx._ops.primitive import Primitive
@@ -51,6 +51,9 @@ class Tracer(Call):
         host: Any = library.view(name, array, library.open(CPU))
         if standing_in(host.dtype):
             host = host.view(dtype_of(name_of(host.dtype)))
+        if self.skims and host.size > FEW_ITEMS:
+            self.has_skipped = True
+            return Value(host.shape, native(host.dtype))
         # One array used twice is one constant, unless the function changed it in between.
         known = self._constants.get(id(array))
         if not known or (self._constants_may_change and not _is_same(known.constant, host)):

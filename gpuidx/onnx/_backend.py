@@ -18,7 +18,7 @@ from gpuidx._rules.dtypes import native, same_type
 from gpuidx.graph import Program, Spec
 from gpuidx.graph._program import trace
 from gpuidx.graph._tracer import Tracer
-from gpuidx.onnx._model import Model, check_schemas, is_supported, naming
+from gpuidx.onnx._model import Model, among, check_schemas, is_supported, naming
 from gpuidx.onnx._operators import NeedsValuesError
 
 
@@ -76,6 +76,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
             raise RuntimeError(f"CUDA is unavailable: {why}") from None
         self._model, self._placed = model, dict[str, Any]()
         self._results = _results_type(tuple(model.outputs))
+        self._check_shapes = lru_cache(maxsize=256)(model.check_shapes)
         self.program = self._traced()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,16 +99,11 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def _traced(self) -> Program | None:
         model, tracer = self._model, Tracer(constants_may_change=False)
 
-        def constant(name: str) -> Any:
-            if name not in model.constants:
-                raise NeedsValuesError
-            return model.constants[name]
-
         def function(*inputs: Any) -> list[Any]:
             values = {**model.constants, **dict(zip(model.inputs, inputs, strict=True))}
             for operation in model.operations:
                 tracer.origin = operation.label
-                values[operation.output] = operation.run(values.__getitem__, constant)
+                values[operation.output] = operation.run(values.__getitem__, among(model.constants))
             return [values[name] for name in model.outputs]
 
         specs = {name: Spec(s, dtype) for name, (dtype, s) in model.inputs.items() if s is not None}
@@ -129,6 +125,8 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
 
     def _one_by_one(self, feeds: dict[str, Any]) -> list[Any]:
         model = self._model
+        if len(model.operations) > 1:
+            self._check_shapes(*(array.shape for array in feeds.values()))
         given, made = {**model.constants, **feeds}, dict[str, Any]()
 
         def on_device(name: str) -> Any:

@@ -1,7 +1,7 @@
 """A model's graph, read into plain Python, with everything that is constant folded."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,11 @@ from onnx import helper, numpy_helper
 
 from gpuidx._rules.shapes import check_rank
 from gpuidx._rules.types import DType, HostArray
-from gpuidx.onnx._operators import FIRST_HOST_INPUT, OPERATORS, REQUIRED_INPUTS
+from gpuidx.graph._nodes import Value
+from gpuidx.graph._sizes import named
+from gpuidx.graph._traced import Traced
+from gpuidx.graph._tracer import Tracer
+from gpuidx.onnx._operators import FIRST_HOST_INPUT, OPERATORS, REQUIRED_INPUTS, NeedsValuesError
 
 Fetch = Callable[[str], Any]
 
@@ -65,6 +69,22 @@ class Model:
             known.add(node.output[0])
         if missing := [name for name in self.outputs if not name or name not in known]:
             raise ValueError(f"nothing makes the output {missing[0]!r}")
+        if any(map(self._is_constant, self.operations)):
+            self.check_shapes(*(each.shape for each in self.inputs.values()))
+            self.operations = [each for each in self.operations if not self._fold(each)]
+
+    def check_shapes(self, *shapes: tuple[int | str, ...] | None) -> None:
+        """Refuse what the inputs' shapes make wrong in any node, before one of them allocates."""
+        tracer = Tracer(constants_may_change=False)
+        values = {name: Value(array.shape, array.dtype) for name, array in self.constants.items()}
+        for (name, (dtype, _)), shape in zip(self.inputs.items(), shapes, strict=True):
+            if shape is not None:
+                extents: Any = tuple(named(n) if isinstance(n, str) else n for n in shape)
+                values[name] = Value(extents, dtype)
+        traced = {name: Traced(tracer, value) for name, value in values.items()}
+        for operation in self.operations:
+            with suppress(NeedsValuesError):
+                traced[operation.output] = operation.run(among(traced), among(self.constants))
 
     def _add(self, label: str, node: Any) -> None:
         with naming(label):
@@ -72,12 +92,26 @@ class Model:
             if node.op_type == "Constant":
                 self.constants[node.output[0]] = _constant(attributes)
                 return
-        operation = Operation(node.op_type, label, list(node.input), attributes, node.output[0])
-        if all(name in self.constants for name in node.input if name):
+        inputs, output = list(node.input), node.output[0]
+        self.operations.append(Operation(node.op_type, label, inputs, attributes, output))
+
+    def _is_constant(self, operation: Operation) -> bool:
+        return all(name in self.constants for name in operation.inputs if name)
+
+    def _fold(self, operation: Operation) -> bool:
+        if is_constant := self._is_constant(operation):
             fetch = self.constants.__getitem__
             self.constants[operation.output] = operation.run(fetch, fetch)
-        else:
-            self.operations.append(operation)
+        return is_constant
+
+
+def among(values: Mapping[str, Any]) -> Fetch:
+    def fetch(name: str) -> Any:
+        if name not in values:
+            raise NeedsValuesError
+        return values[name]
+
+    return fetch
 
 
 def is_supported(node: Any) -> bool:
@@ -159,10 +193,11 @@ def _array(tensor: Any) -> HostArray:
 
 def _dense(sparse: Any) -> HostArray:
     values, indices = _array(sparse.values), _array(sparse.indices)
-    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
-    dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = (
-        values
-    )
+    check_rank("it", shape := tuple(sparse.dims))
+    flat = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
+    places, values = np.unravel_index(flat, shape), values.reshape(flat.shape)
+    dense = np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
+    dense[places] = values
     return dense
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 import gpuidx
+from gpuidx._ops.arguments import FEW_ITEMS
 from gpuidx._rules.dtypes import with_dtype
-from gpuidx._rules.shapes import normalize_axis
-from gpuidx.graph._traced import TracedSize
+from gpuidx._rules.shapes import MAX_RANK, normalize_axis
+from gpuidx.graph._traced import Traced, TracedSize
 
 
 class NeedsValuesError(Exception):
@@ -48,10 +49,8 @@ def scatter_nd(data: Any, indices: Any, updates: Any, *, reduction: Any = "none"
 
 def slice_(data: Any, /, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     """Before opset 10 the bounds are attributes."""
-    starts, ends, axes, steps = (
-        None if bound is None else np.reshape(bound, -1).tolist()
-        for bound in (starts, ends, axes, steps)
-    )
+    bounds = {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
+    starts, ends, axes, steps = (_listed(name, bound) for name, bound in bounds.items())
     for i, (axis, step) in enumerate(zip(axes or range(len(starts)), steps or (), strict=False)):
         # ONNX clamps such a start to the first element. Python would give nothing.
         if step < 0 and i < len(starts) and starts[i] < -1:
@@ -75,7 +74,9 @@ def tensor_scatter(
     room, length = cache.shape[axis], update.shape[axis] if update.ndim == cache.ndim else 0
     fitting = (*cache.shape[:axis], min(length, room), *cache.shape[axis + 1 :])
     _check_updates(cache, update, fitting)
-    starts = np.zeros(cache.shape[0], np.int64) if write_indices is None else write_indices
+    if write_indices is None:
+        return gpuidx.replace_slice(cache, update, [0], [length], axes=[axis])
+    starts = write_indices
     if starts.shape != cache.shape[:1] or starts.dtype.kind not in "iu":
         raise ValueError(
             f"write_indices must be integers of shape {cache.shape[:1]}; "
@@ -86,13 +87,23 @@ def tensor_scatter(
             f"write_indices[{bad[0]}] is {starts[bad[0]]}, but {length} positions must fit a cache "
             f"of {room}: valid indices are 0 to {room - length}"
         )
-    # Wrapped first, since the sum could overflow.
-    wrapped = np.array([start % (room or 1) for start in starts.tolist()], np.int64)
-    positions = (wrapped[:, None] + np.arange(length)) % (room or 1)
-    if not positions.size:
+    if 0 in update.shape:
         return gpuidx.strided_slice(cache, [], [])
-    # A list serves on every device.
-    return gpuidx.scatter(cache, positions.tolist(), update, axis=axis, batch_dims=1, mode="drop")
+    if isinstance(update, Traced) and len(starts) * length > FEW_ITEMS:
+        raise NeedsValuesError  # the length is only declared, and may never come
+    # Wrapped first, since the sum could overflow.
+    wrapped = np.array([start % room for start in starts.tolist()], np.int64)
+    positions = (wrapped[:, None] + np.arange(length)) % room
+    # A buffer serves on every device, as a list does.
+    return gpuidx.scatter(cache, positions.data, update, axis=axis, batch_dims=1, mode="drop")
+
+
+def _listed(name: str, bound: Any) -> Any:
+    if bound is None:
+        return None
+    if (count := np.size(bound)) > MAX_RANK:
+        raise ValueError(f"{name} must have an entry for each sliced axis; it has {count}")
+    return np.reshape(bound, -1).tolist()
 
 
 def _scatter(

@@ -31,7 +31,8 @@ struct Check {
     const auto loop = [&](auto step) INLINED {
       for (i64 i = 0; i < args.count; ++i) {
         const u64 index = load<u64>(args.keys.first + i * step);
-        signs |= (index + below) | (last - index);
+        // Each test counts only on its own side of zero, where it cannot overflow.
+        signs |= (index & (index + below)) | (~index & (last - index));
       }
     };
     args.keys.step == 8 ? loop(Fixed<8>()) : loop(args.keys.step);
