@@ -42,7 +42,7 @@ def check_within(spans: Spans, x: Shape, updates: Shape) -> None:
 
 
 def _in_doubt(x: Shape, cuts: list[Bounds]) -> Spans:
-    spans = []
+    spans: list[Any] = []
     for axis, (start, stop, step) in enumerate(cuts, -len(x)):
         first = 0 if start is None else start
         span: Any = first, stop, step or 1

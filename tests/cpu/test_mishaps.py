@@ -96,7 +96,8 @@ print("survived")"""
 
 
 @pytest.mark.slow
-def test_subnormals_are_kept_though_torch_flushes_them():
+@pytest.mark.parametrize("compiled", ["1", "0"], ids=["compiled", "numpy"])
+def test_subnormals_are_kept_though_torch_flushes_them(compiled):
     code = """
 import numpy as np, torch, gpuidx
 assert torch.set_flush_denormal(True)
@@ -105,4 +106,18 @@ for x in least, least.astype(">f4"):  # the second runs in NumPy
     sums = gpuidx.scatter(x, np.arange(len(x)), x, reduction="add").astype("<f4")
     print(np.unique(sums.view(np.uint32)), end="")
 print(gpuidx.segment_reduce(least, [0, 3]).view(np.uint32)[0, 0], (least + least).any())"""
-    assert run_python(code, GPUIDX_NUM_THREADS="2") == "[2][2]3 False\n"
+    assert run_python(code, GPUIDX_NUM_THREADS="2", GPUIDX_COMPILED=compiled) == "[2][2]3 False\n"
+
+
+def test_without_the_loops_a_flush_that_torch_cannot_undo_is_an_error():
+    code = """
+import sys, numpy as np, torch
+x = np.zeros(1)
+assert torch.set_flush_denormal(True)
+del sys.modules["torch"]
+import gpuidx
+try:
+    gpuidx.scatter(x, [0], np.ones(1), reduction="add", out=x)
+except RuntimeError as error:
+    print(x, error)"""
+    assert run_python(code, GPUIDX_COMPILED="0").startswith("[0.] scatter: this thread flushes")

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from gpuidx._backends.cpu import settings
+from gpuidx._backends.cpu.subnormals import keeping_subnormals
 from gpuidx._backends.fold_names import fold_name
 from gpuidx._rules.dtypes import Fold
 from gpuidx._rules.modes import ParsedMode
@@ -31,7 +32,9 @@ def describe_engine() -> str:
 
 def in_default_float_mode(function: Callable[..., Any], *arguments: Any) -> Any:
     """Keep subnormals in NumPy's arithmetic too, though torch may have been told to flush them."""
-    return loops.in_default_float_mode(function, *arguments) if loops else function(*arguments)
+    if not loops:
+        return keeping_subnormals(function, *arguments)
+    return loops.in_default_float_mode(function, *arguments)
 
 
 @lru_cache(maxsize=16)
