@@ -143,6 +143,48 @@ def test_a_tuple_of_scalars_and_a_tuple_within_a_key_are_lists():
     assert_same_bits(at(M)[((0,), (1,)), :].get(), M[((0,), (1,)), :])
 
 
+class Quantity(np.ndarray):
+    """As astropy's."""
+
+    unit = "m"
+
+
+class Masked(np.ndarray):
+    mask = True
+
+
+def measured(unit, *values):
+    quantity = np.array(values, float).view(Quantity)
+    quantity.unit = unit
+    return quantity
+
+
+def test_kilometres_are_not_taken_for_metres():
+    x, far = measured("m", 0), measured("km", 1)
+    for refused in (
+        lambda: at(x)[[0]].add(far, out=x),
+        lambda: at(x[None])[[0]].set([far]),
+        lambda: gpuidx.gather(x, [0], out=far),
+    ):
+        with pytest.raises(TypeError, match="is in km, but x is in m"):
+            refused()
+    assert (x[0], far[0]) == (0, 1)
+    for updates in measured("m", 2), measured("", 2), np.full(1, 2.0):
+        assert at(x)[[0]].add(updates).tolist() == [2]
+
+
+def test_the_mask_of_any_subclass_would_be_lost():
+    with pytest.raises(TypeError, match="updates is a masked array"):
+        at(M)[0].add(M[0].view(Masked))
+
+
+def test_dates_in_a_list_do_not_become_ints_among_objects():
+    x, dates = np.zeros((1, 1), object), np.array(["2020"], "M8[ns]")
+    with pytest.raises(TypeError, match="object, not datetime64"):
+        at(x)[:].set([dates])
+    assert at(x)[:].set([[*dates]]).tolist() == [[dates[0]]]
+
+
 # Each holds a step of the changelog, and what 0.2.0 gave for the call without it.
 UPGRADES = {
     "list(indices)": (
@@ -152,6 +194,7 @@ UPGRADES = {
     "a 0-d array, pad": (lambda: at(M)[[0, 1], np.array(-1)].set(9, mode="pad"), M),
     "a 0-d array, clip": (lambda: at(M)[[0, 1], np.array(-1)].get(mode="clip"), [0, 3]),
     "a 0-d array, beside an int": (lambda: at(M)[1, np.array(-2)].get(mode="clip"), 3),
+    "asarray": (lambda: at(measured("m", 1))[[0]].add(np.asarray(measured("km", 1))), [2.0]),
     "astype": (
         lambda: gpuidx.scatter(np.zeros((1, 1), "f4"), [0], [np.array([0.1]).astype("f4")]),
         np.uint32([[0x3DCCCCCD]]).view("f4"),

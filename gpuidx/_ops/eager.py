@@ -82,6 +82,8 @@ class EagerCall(Call):
     def array(self, name: str, value: Any) -> View | None:
         library = self.library
         if type(value) is not type(self._first) or library is NUMPY_RELATIVES:
+            if library is NUMPY_RELATIVES and name in ("updates", "out"):
+                habits.refuse_other_unit(name, value, self._first)
             if (other := library_of(value)) is None or isinstance(value, np.generic):
                 return None
             library = other

@@ -3,6 +3,8 @@
 from types import EllipsisType, NoneType
 from typing import Any
 
+import numpy as np
+
 from gpuidx._rules import containers
 
 _AT = "gpuidx.at(x)[{}] with .get(), .set(v) or .add(v)"
@@ -34,6 +36,21 @@ def refuse_tuple_of_arrays(name: str, value: Any) -> None:
             "indices is a tuple that holds arrays or lists, so it could be a NumPy key or a nested "
             f"list. For a key, use {_AT.format('key')}; for a nested list, pass list(indices)"
         )
+
+
+def refuse_other_unit(name: str, value: Any, x: Any) -> None:
+    """astropy's arrays would convert kilometres to metres, but only their numbers are read."""
+    if (wanted := _unit(x)) is None:
+        return
+    for unit in map(_unit, value if isinstance(value, list | tuple) else [value]):
+        if unit is not None and unit != wanted and str(unit) not in ("", "dimensionless"):
+            raise TypeError(f"{name} is in {unit}, but x is in {wanted}; convert it first")
+
+
+def _unit(value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype.names:  # whose fields may be attributes
+        return None
+    return getattr(value, "unit", getattr(value, "units", None))
 
 
 def _is_tuple_of_arrays(value: Any) -> bool:

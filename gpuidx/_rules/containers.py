@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuidx._rules.shapes import check_rank
 from gpuidx._rules.types import HostArray, Shape
+from gpuidx._rules.widening import check_updates
 
 LISTS = (list, tuple, range)
 SCALARS = (int, float, complex, str, bytes, np.generic, type(None))
@@ -55,7 +56,10 @@ def objects(name: str, value: Any) -> HostArray:
     level = [value]
     for _ in range(array.ndim):
         level = [*chain.from_iterable(each for each in level if isinstance(each, (list, tuple)))]
-        refuse_masked(name, set(map(type, level)))
+        refuse_masked(name, kinds := set(map(type, level)))
+        if name == "updates" and any(issubclass(kind, np.ndarray) for kind in kinds):
+            for dtype in {each.dtype for each in level if isinstance(each, np.ndarray)}:
+                check_updates(dtype, array.dtype)  # NumPy would turn nanoseconds into ints
     kinds = set(map(type, array.flat))
     if np.ndarray in kinds:
         for position, item in np.ndenumerate(array):
@@ -106,8 +110,7 @@ def _is_pandas(value: Any, kind: str) -> bool:
 
 
 def refuse_masked(name: str, kinds: Iterable[type], verb: str = "holds") -> None:
-    masked = sys.modules.get("numpy.ma")
-    if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+    if any(issubclass(kind, np.ndarray) and hasattr(kind, "mask") for kind in kinds):
         raise TypeError(f"{name} {verb} a masked array, whose mask would be lost; fill it first")
 
 

@@ -86,7 +86,7 @@ def formats_of(source: DType, target: DType) -> tuple[Format, Format]:
         return narrow, wide
     raise TypeError(
         f"updates must have the dtype of x, {name_of(target)}, not {name_of(source)}; arrays are "
-        "never cast, unless every number of their dtype converts without loss"
+        "never cast, unless every number of their dtype converts without loss. Use astype"
     )
 
 

@@ -51,6 +51,8 @@ class Input(NamedTuple):
 
 class Model:
     def __init__(self, graph: Any) -> None:
+        if not graph.output:
+            raise ValueError("the model has no outputs; its file may be empty or cut short")
         for number, node in enumerate(graph.node):
             if not is_supported(node):
                 raise NotImplementedError(

@@ -247,3 +247,8 @@ def test_the_mean_of_large_integers_does_not_wrap(place, op):
     model = model_of([mean], {name: (each.dtype, each.shape) for name, each in feeds.items()}, 29)
     assert_same_bits(Backend.run_node(mean, feeds, place)[0], [17 * 10**17, -2])
     assert_same_bits(Backend.run_model(model, feeds, place)[0], [17 * 10**17, -2])
+
+
+def test_an_empty_file_is_named():
+    with pytest.raises(ValueError, match="no outputs; its file may be empty"):
+        Backend.prepare(onnx.load_from_string(b""))
