@@ -53,7 +53,7 @@ def for_host(code):
 def build_emulator():
     files = sorted(SOURCES.iterdir())
     text = "".join(file.read_text() for file in files)
-    return _build(text, "", *EMULATOR_FLAGS, *(f.name for f in files if f.suffix == ".cpp"))
+    return build(text, "", *EMULATOR_FLAGS, *(f.name for f in files if f.suffix == ".cpp"))
 
 
 def build_kernel(code, name):
@@ -61,10 +61,11 @@ def build_kernel(code, name):
     code = for_host(code) + (
         f'extern "C" const emulator::KernelInfo kernel_info = emulator::Entry<{name}>::kInfo;'
     )
-    return _build(code, code, *KERNEL_FLAGS, "-xc++", "-", "-xnone", build_emulator())
+    return build(code, code, *KERNEL_FLAGS, "-xc++", "-", "-xnone", build_emulator())
 
 
-def _build(content, standard_input, *arguments):
+def build(content, standard_input, *arguments):
+    """Give a shared library, which is built anew only if `content` or `arguments` change."""
     command = ["g++", *COMMON_FLAGS, *map(str, arguments)]
     library = CACHE / f"{hashlib.sha256(repr((content, command)).encode()).hexdigest()[:24]}.so"
     if not library.exists():

@@ -1,0 +1,184 @@
+"""Gives torch's own CUDA operators their values.
+
+Their kernels cannot run here. So each operator first runs as a rehearsal, with its real checks,
+allocations and launches, and then its CPU version computes the values over the same bytes.
+"""
+
+import threading
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from tests.stack import driver
+
+# These launch nothing, or only copy.
+REAL = (
+    *("empty", "as_strided", "view", "_reshape_alias", "unfold.", "resize_", "_resize_output"),
+    *("set_", "is_set_to", "record_stream", "_local_scalar_dense", "_efficientzerotensor"),
+    *("_fused_sdp_choice", "_embedding_bag_backward"),
+)
+# These read a kernel's result on the host, and so wait.
+WAITING = (
+    *("nonzero.", "masked_select", "_unique", "unique_", "bincount", "equal"),
+    *("repeat_interleave.Tensor", "histc"),
+)
+# These call cuBLAS or another of NVIDIA's libraries, which find no GPU.
+UNREHEARSED = (
+    *("mm.", "bmm", "addmm", "addmv", "addbmm", "baddbmm", "_addmm_activation", "dot", "vdot"),
+    *("_slow_conv", "slow_conv", "linalg_", "_linalg_", "_fft_"),
+)
+
+_library = torch.library.Library("aten", "IMPL")
+_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor lies. A captured graph must keep no tensor alive."""
+
+    storage: tuple
+    layout: tuple
+    dtype: torch.dtype
+    is_conj: bool
+    is_neg: bool
+
+    def on_host(self):
+        address, size = self.storage
+        storage = torch._C._construct_storage_from_data_pointer(address, torch.device("cpu"), size)
+        tensor = torch.empty(0, dtype=self.dtype, device="cpu").set_(storage, *self.layout)
+        torch._C._set_conj(tensor, self.is_conj)
+        torch._C._set_neg(tensor, self.is_neg)
+        return tensor
+
+
+def _place_of(value):
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    if isinstance(value, torch.Generator):
+        return None
+    if not isinstance(value, torch.Tensor):
+        return value
+    if not value.is_cuda:
+        # A launch takes a number on the host among its arguments.
+        return value.detach().clone()
+    storage = value.untyped_storage()
+    layout = value.storage_offset(), value.shape, value.stride()
+    memory = storage.data_ptr(), storage.nbytes()
+    return Place(memory, layout, value.dtype, value.is_conj(), value.is_neg())
+
+
+def _on_host(places):
+    return tree_map_only(Place, Place.on_host, places)
+
+
+def _compute(operator, places, result_places):
+    args, kwargs = _on_host(places)
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        values = CPU_VERSIONS.get(operator, operator)(*args, **kwargs)
+        for result, value in zip(tree_leaves(_on_host(result_places)), tree_leaves(values)):
+            if isinstance(result, torch.Tensor) and value is not None:
+                result.copy_(value)
+
+
+def _softmax(operator, x, axis, widens, **out):
+    return operator(x.float() if widens else x, axis, False, **out)
+
+
+def _softmax_backward(operator, gradient, result, axis, dtype):
+    return operator(gradient, result, axis, result.dtype)
+
+
+def _embedding_bag(operator, weight, indices, offsets, *options):
+    """The CPU leaves out, or shapes otherwise, the results that only the backward pass reads."""
+    total, _, _, winners = operator(weight, indices, offsets, *options)
+    padding = options[5] if len(options) > 5 else -1
+    positions = torch.arange(len(indices), dtype=offsets.dtype)
+    bags = (torch.searchsorted(offsets, positions, right=True) - 1).clamp(min=0)
+    sizes = torch.bincount(bags[indices != padding], minlength=len(offsets))
+    is_max = len(options) > 1 and options[1] == 2
+    return total, bags, sizes, winners if is_max else None
+
+
+aten = torch.ops.aten
+CPU_VERSIONS = {
+    operator.default: partial(version, operator.default)
+    for version, operators in {
+        _softmax: (aten._softmax, aten._log_softmax),
+        _softmax_backward: (aten._softmax_backward_data, aten._log_softmax_backward_data),
+        _embedding_bag: (aten._embedding_bag, aten._embedding_bag_forward_only),
+    }.items()
+    for operator in operators
+}
+
+
+def _device_of(args, kwargs):
+    tensors = (value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor))
+    return next((tensor.device for tensor in tensors if tensor.is_cuda), kwargs.get("device"))
+
+
+def _shape_results(operator, device, args, kwargs):
+    """Allocate what the operator returns, by the shapes that its CPU version gives."""
+    driver.run_on(torch.cuda.current_stream(device).cuda_stream, lambda: None)
+    host_args, host_kwargs = tree_map_only(
+        Place, lambda place: place.on_host().clone(), tree_map(_place_of, (args, kwargs))
+    )
+    with warnings.catch_warnings(action="ignore"):
+        values = operator(*host_args, **host_kwargs)
+    if outs := [argument.name for argument in operator._schema.arguments if argument.is_out]:
+        results = tuple(kwargs[name].resize_(host_kwargs[name].shape) for name in outs)
+        return results if len(outs) > 1 else results[0]
+    if operator._schema.is_mutable:
+        return args[0]
+    allocate = partial(torch.empty_strided, device=device)
+    return tree_map_only(torch.Tensor, lambda x: allocate(x.shape, x.stride(), dtype=x.dtype), values)
+
+
+def _rehearse(real, keys, args, kwargs):
+    _thread.is_rehearsing = True
+    try:
+        with driver.rehearsal():
+            return real.call_boxed(keys, *args, **kwargs)
+    finally:
+        _thread.is_rehearsing = False
+
+
+@torch._disable_dynamo
+def _kernel(operator, real, keys, *args, **kwargs):
+    name = operator.__name__.replace(".default", ".")
+    is_nested = getattr(_thread, "is_rehearsing", False)
+    between_devices = name == "copy_." and args[0].device != args[1].device
+    if between_devices or (is_nested and not name.startswith(WAITING + UNREHEARSED)):
+        return real.call_boxed(keys, *args, **kwargs)
+    with torch._C.DisableTorchFunction():
+        stream = torch.cuda.current_stream(device := _device_of(args, kwargs))
+        if name.startswith(WAITING):
+            stream.synchronize()
+        if name.startswith(WAITING + UNREHEARSED):
+            results = _shape_results(operator, device, args, kwargs)
+        else:
+            results = _rehearse(real, keys, args, kwargs)
+        # What an operator writes in place, its CPU version writes there too.
+        new = () if operator._schema.is_mutable else results
+        places = tree_map(_place_of, ((args, kwargs), new))
+        driver.run_on(stream.cuda_stream, partial(_compute, operator, *places))
+    return results
+
+
+def install(_):
+    names = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+    with warnings.catch_warnings(action="ignore"):
+        for qualified in [*names, "aten::copy_"]:
+            namespace, _, name = qualified.partition("::")
+            if namespace == "aten" and not f"{name}.".startswith(REAL):
+                packet, _, overload = name.partition(".")
+                operator = getattr(getattr(aten, packet), overload or "default")
+                kernel = partial(_kernel, operator, torch.library.get_kernel(operator, "CUDA"))
+                _library.impl(operator, kernel, "CUDA", with_keyset=True, allow_override=True)
+    # Fused attention and cuDNN have no CPU version, and torch has plain operators for both.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
