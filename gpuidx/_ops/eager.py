@@ -19,8 +19,8 @@ from gpuidx._rules.shapes import MAX_RANK, check_rank
 from gpuidx._rules.types import DType, HostArray, Shape, View
 
 WAITS = (
-    "mode='raise' waits for the GPU, which a CUDA graph capture forbids; "
-    "use mode='drop' or mode='pad'"
+    "mode='raise' waits for the GPU, which a CUDA graph capture forbids; use mode='pad', which "
+    "ignores -1 and every other index out of range, or mode='drop' if -1 means the last entry"
 )
 
 

@@ -1,23 +1,27 @@
 """Bad indices on a GPU: a kernel raises its operator's flag, and the host finds it later."""
 
+import atexit
 import ctypes
-import threading
 
 import torch
 
 from gpuidx._libraries.torch import cuda_adapter
 from gpuidx._ops.primitive import AnyBackend
+from gpuidx.torch import _forks
 
 _flags: dict[str, ctypes.c_uint32] = {}
 _devices: set[int] = set()
-_lock = threading.Lock()
+_lock = _forks.new_lock()
+
+# A child can use neither its parent's GPUs nor its pinned memory.
+_forks.in_each_child(_flags.clear)
+_forks.in_each_child(_devices.clear)
 
 
 def open_backend(operator: str, device: int) -> AnyBackend:
     """Start an operator's call, unless an earlier one is known to have met a bad index."""
     adapter = cuda_adapter()
-    if any([*_flags.values()]) and not is_capturing():
-        check()
+    raise_if_known()
     if operator not in _flags:
         with _lock, torch.cuda.device(device):
             _flags.setdefault(operator, adapter.new_flag())
@@ -29,6 +33,13 @@ def is_capturing() -> bool:
     return bool(_devices) and torch.cuda.is_current_stream_capturing()
 
 
+def raise_if_known() -> None:
+    """It waits only if it is about to raise."""
+    if any([*_flags.values()]) and not is_capturing():
+        check()
+
+
+@atexit.register
 def check() -> None:
     with _lock:
         # A kernel that is still running could raise a flag again after it was lowered.

@@ -1,6 +1,5 @@
 """Runs one of torch's operators in gpuidx, or hands it back, and counts which."""
 
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 
 from gpuidx._backends import OutOfRangeError
+from gpuidx.torch import _forks
 from gpuidx.torch._job import DeclinedError, Job
 from gpuidx.torch._operators import Operator
 
@@ -24,16 +24,18 @@ _USUAL_DTYPES = {
 
 @dataclass(eq=False)
 class Tally:
-    exact: bool = False
+    exact: bool = True
     calls: Counter[str] = field(default_factory=Counter)
     missed: Counter[str] = field(default_factory=Counter)
 
 
 # Of each switch that is on, from the oldest. It is replaced whole, so that readers need no lock.
 live: tuple[Tally, ...] = ()
+# Whether there is one. Dynamo guards its graphs on this.
+is_on = False
 
 _without_a_switch = (Tally(),)
-_counting = threading.Lock()
+_counting = _forks.new_lock()
 _known_to_torch: set[tuple[Any, ...]] = set()
 
 

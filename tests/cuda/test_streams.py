@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpuidx
-from gpuidx._backends.cuda import runtime
+from gpuidx._backends.cuda import graph_memory, runtime
 from tests.emulator import KernelFault
 from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
 
@@ -93,7 +93,7 @@ def test_raise_mode_is_refused_during_a_capture(gpu, name):
     on_gpu = every_operator("", mode="raise")[name].map_arrays(gpu.put)
 
     def work():
-        with pytest.raises(RuntimeError, match="mode='drop' or mode='pad'"):
+        with pytest.raises(RuntimeError, match="use mode='pad'"):
             on_gpu.run(gpuidx)
 
     graph, _, _ = capture(work)
@@ -169,9 +169,8 @@ def test_running_out_of_memory_leaves_out_untouched_and_the_next_call_working(em
 
 
 def test_scratch_that_is_freed_under_a_graph_is_caught(emulated):
-    forgetful = mock.Mock(append=lambda memory: None)
     with (
-        mock.patch.object(runtime, "_owned_by_graphs", forgetful),
+        mock.patch.object(graph_memory, "keep", lambda stream, memory: None),
         pytest.raises(KernelFault, match="no live allocation"),
     ):
         capture_and_replay(emulated, "sorted")

@@ -10,6 +10,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
+from gpuidx._backends.cuda import graph_memory
 from gpuidx._backends.cuda import runtime as shipped
 from gpuidx.conformance import _compiling
 from tests.emulator import native
@@ -76,6 +77,7 @@ def _runtime_functions(gpu):
 
     def get_attribute(attribute, device):
         return {
+            cudart.cudaDevAttrComputeCapabilityMajor: 9,
             cudart.cudaDevAttrMultiProcessorCount: gpu.multiprocessors,
             cudart.cudaDevAttrMaxSharedMemoryPerBlockOptin: gpu.shared_bytes,
         }[attribute]
@@ -137,6 +139,10 @@ def _cuda_names(gpu):
     }
 
 
+def _keep_with_graph(gpu, stream, memory):
+    gpu.stream_at(stream).graph.memory.append(memory)
+
+
 @contextmanager
 def installed(gpu):
     with ExitStack() as stack:
@@ -148,10 +154,11 @@ def installed(gpu):
         enter(mock.patch.object(cupy, "asnumpy", gpu.get))
         stack.callback(cupy.cuda.set_allocator, cupy.cuda.get_allocator())
         cupy.cuda.set_allocator(gpu.allocate_for_cupy)
+        enter(mock.patch.object(graph_memory, "keep", partial(_keep_with_graph, gpu)))
         # Other processes would not see the stand-ins.
         enter(mock.patch.object(_compiling, "_pool", ThreadPoolExecutor))
         # What gpuidx remembers about a device must not pass to another, real or emulated.
-        enter(mock.patch.multiple(shipped, _loaded={}, _owned_by_graphs=[]))
+        enter(mock.patch.object(shipped, "_loaded", {}))
         shipped.hardware.cache_clear()
         stack.callback(shipped.hardware.cache_clear)
         yield

@@ -69,6 +69,7 @@ class Graph:
         self._gpu = gpu
         self.forbids_allocation = forbids_allocation
         self.work = []
+        self.memory = []
 
     def launch(self, stream=None):
         for work in self.work:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx._backends.cuda import sources
+from gpuidx._backends.cuda import graph_memory, sources
 from gpuidx._backends.cuda.arrays import DeviceArray
 from gpuidx._backends.cuda.launch_plan import Kernel, Launch
 from gpuidx._backends.cuda.requirement import import_cupy
@@ -18,15 +18,20 @@ cupy = import_cupy()
 cuda = cupy.cuda
 cudart = cupy.cuda.runtime
 
+_OLDEST_CAPABILITY = 7
+
 _loaded: dict[tuple[int, Kernel], Any] = {}
 _loading = threading.Lock()
-
-# CuPy's pool would hand freed memory out again while a graph's replays still write to it.
-_owned_by_graphs: list[Any] = []
 
 
 @cache
 def hardware(device: int) -> Hardware:
+    major = cudart.deviceGetAttribute(cudart.cudaDevAttrComputeCapabilityMajor, device)
+    if major < _OLDEST_CAPABILITY:
+        raise RuntimeError(
+            f"gpuidx's kernels need a GPU of compute capability {_OLDEST_CAPABILITY}.0 (Volta) or "
+            f"later, and cuda:{device} has {major}.x"
+        )
     return Hardware(
         cudart.deviceGetAttribute(cudart.cudaDevAttrMultiProcessorCount, device),
         cudart.deviceGetAttribute(cudart.cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
@@ -90,14 +95,14 @@ class Queue:
             array = cupy.empty(shape, dtype)
         memory = array.data
         if self.is_capturing():
-            _owned_by_graphs.append(memory)
+            graph_memory.keep(self.stream.ptr, memory)
         return DeviceArray(memory.ptr, shape, array.strides, dtype, array)
 
     def reserve(self, size: int) -> tuple[int, Any]:
         """Give the address of some scratch bytes, and what keeps them."""
         memory = cuda.alloc(size)
         if self.is_capturing():
-            _owned_by_graphs.append(memory)
+            graph_memory.keep(self.stream.ptr, memory)
         return memory.ptr, memory
 
     def load(self, launch: Launch) -> Any:
