@@ -61,10 +61,9 @@ def embedding_bag(
         require(starts[0] == 0 and starts[-1] <= length)
     indices = indices.to(torch.promote_types(indices.dtype, starts.dtype))
     is_plain_sum = _is_plain_sum(table, mode, weights, padding)
-    # Only that path of torch's ends the last bag where the last offset says.
-    offsets = starts
-    if not (has_last_offset and is_plain_sum):
-        offsets = torch.nn.functional.pad(starts[:count], (0, 1), value=length)
+    # torch works out these gradients itself, and for every position.
+    needs_every_position = not forward_only and (sparse or weights is not None)
+    offsets = _offsets(starts, length, has_last_offset, needs_every_position)
     index_mode = STRICT
     if padding >= 0:
         _fold(job, table[:, :0], offsets, indices, None, "add", STRICT)  # only checks
@@ -83,6 +82,22 @@ def embedding_bag(
     (maxima,) = job.results(SegmentExtreme(fold, PAD), table, offsets, indices)
     # For an empty bag, torch gives 0 on the CPU and -1 on a GPU.
     return bags, owners, sizes, (maxima.clamp(min=0) if table.is_cpu else maxima).to(indices.dtype)
+
+
+def _offsets(starts: Tensor, length: int, has_last: bool, must_reach_the_end: bool) -> Tensor:
+    offsets = starts if has_last else torch.nn.functional.pad(starts, (0, 1), value=length)
+    if starts.is_cpu:
+        if must_reach_the_end and offsets[-1] != length:
+            raise RuntimeError(
+                "embedding_bag: for a sparse gradient or with per_sample_weights, the last offset "
+                f"must be the number of indices, {length}; it is {offsets[-1]}"
+            )
+        return offsets
+    # As torch's CUDA kernel does, start the first bag at 0.
+    offsets = torch.nn.functional.pad(offsets[1:], (1, 0))
+    if must_reach_the_end and has_last:
+        offsets[-1:].masked_fill_(offsets[-1:] != length, -1)  # to be noted as out of range
+    return offsets
 
 
 def _is_plain_sum(table: Tensor, mode: int, weights: Tensor | None, padding: int) -> bool:
@@ -123,6 +138,9 @@ def embedding_bag_backward(
     if not owners.numel():
         owners = _owners(starts, indices)
     require(owners.shape == indices.shape)
+    if len(starts) > len(grad):
+        positions = torch.arange(len(indices), device=indices.device)
+        indices = indices.masked_fill(positions >= starts[-1], -1)  # past the last bag
     # Rows of the gradient are summed where they lie, with no copy for each position.
     order, offsets = job.results(Group(rows, PAD), _without(padding, indices))
     if mode == _MEAN:

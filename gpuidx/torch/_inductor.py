@@ -1,16 +1,14 @@
 """`torch.compile(backend="gpuidx")`: Inductor, with the indexed writes kept in gpuidx."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache, wraps
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._inductor.output_code import CompiledFxGraph
 
-from gpuidx.torch import _takeover
+from gpuidx import __version__
+from gpuidx.torch import _bad_indices, _takeover
 
 _PLAIN_WRITE = re.compile(r"ops\.aten\.(?:_unsafe_\w*?)?(scatter(?:_add|_reduce)?|index_put)_?\.")
 
@@ -29,26 +27,53 @@ def compile_graph(
     table = {**select_decomp_table(), **DECOMPOSITIONS}
     # The caches do not see the table, and would give back a plain compile of the same function.
     config = torch.compiler.config
-    with config.patch(cache_key_tag=f"{config.cache_key_tag} gpuidx"):
-        return compile_fx(graph, inputs, config_patches=patches, decompositions=table)
+    with config.patch(cache_key_tag=f"{config.cache_key_tag} gpuidx {__version__}"):
+        compiled = compile_fx(graph, inputs, config_patches=patches, decompositions=table)
+
+    @wraps(compiled)
+    def check_and_run(*args: Any) -> Any:
+        # The replay of a CUDA graph runs none of the operators' own Python.
+        _bad_indices.raise_if_known()
+        return compiled(*args)
+
+    return check_and_run
 
 
-@contextmanager
-def warning_of_plain_graphs() -> Iterator[None]:
-    """Only a graph's own call shows it, since it may have been compiled long before, or cached."""
-    run = CompiledFxGraph.__call__
+@cache
+def cover_plain_compiles() -> None:
+    """From now on, a plain `torch.compile` keeps one graph for a switch, and one for none."""
+    wrapper = torch._TorchCompileInductorWrapper
+    compile_plainly, run = wrapper.__call__, CompiledFxGraph.__call__
 
-    def warn_and_run(graph: Any, inputs: Any) -> Any:
-        if name := _plain_write_in(graph.inductor_post_grad_graph_str):
-            _takeover.count_miss(
-                "torch.compile",
-                f"gpuidx does not cover a plain torch.compile, which has its own {name}: "
-                'pass backend="gpuidx"',
+    def compile_by_the_switch(backend: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        if _guarded_switch_state():
+            patches = {**backend.config, **(options.get("config_patches") or {})}
+            return compile_graph(graph, inputs, options=patches)
+        return compile_plainly(backend, graph, inputs, **options)
+
+    def refuse_or_run(graph: Any, inputs: Any) -> Any:
+        if _takeover.is_on and (name := _plain_write_in(graph.inductor_post_grad_graph_str)):
+            raise RuntimeError(
+                f"gpuidx's switch is on, but this graph has Inductor's own {name}, whose bits may "
+                "vary; run the forward pass under the switch too, and compile with torch.compile"
             )
         return run(graph, inputs)
 
-    with mock.patch.object(CompiledFxGraph, "__call__", warn_and_run):
-        yield
+    wrapper.__call__, CompiledFxGraph.__call__ = compile_by_the_switch, refuse_or_run
+    # What was compiled before has no guard.
+    torch._dynamo.reset_code_caches()
+
+
+def _guarded_switch_state() -> bool:
+    """Say whether a switch is on, and have Dynamo compile again once that changes."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource
+    from torch._dynamo.symbolic_convert import tls
+
+    if tracer := getattr(tls, "current_tx", None):
+        source = AttrSource(tracer.import_source(_takeover.__name__), "is_on")
+        install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
+    return _takeover.is_on
 
 
 @lru_cache(maxsize=4096)

@@ -1,21 +1,12 @@
 """The switch: it puts gpuidx in the place of torch's own kernels, below autograd."""
 
-import threading
-import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
-from typing import Any, Self
-
-import torch
+from typing import Self
 
 from gpuidx._rules.options import flag
-from gpuidx.torch import _bad_indices, _inductor, _takeover
-from gpuidx.torch._operators import OPERATORS, Operator
+from gpuidx.torch import _bad_indices, _forks, _inductor, _kernels, _takeover
 
-_lock = threading.RLock()
-_installed = ExitStack()
+_lock = _forks.new_lock()
 
 
 class Switch:
@@ -27,12 +18,12 @@ class Switch:
         By the operator's name: the calls that gpuidx ran, and those that it handed back to torch.
     """
 
-    def __init__(self, *, exact: bool = False) -> None:
+    def __init__(self, *, exact: bool = True) -> None:
         self._tally = _takeover.Tally(flag("exact", exact))
         with _lock:
-            if not _takeover.live:
-                _install()
-            _takeover.live += (self._tally,)
+            _kernels.install()
+            _inductor.cover_plain_compiles()
+            _takeover.set_live(*_takeover.live, self._tally)
 
     @property
     def calls(self) -> Counter[str]:
@@ -51,9 +42,9 @@ class Switch:
         with _lock:
             if self._tally not in _takeover.live:
                 return
-            _takeover.live = tuple(tally for tally in _takeover.live if tally is not self._tally)
+            _takeover.set_live(*(tally for tally in _takeover.live if tally is not self._tally))
             if not _takeover.live:
-                _installed.close()
+                _kernels.remove_if_safe()
         if not _bad_indices.is_capturing():
             self.check()
 
@@ -64,13 +55,14 @@ class Switch:
         self.disable()
 
 
-def enable(*, exact: bool = False) -> Switch:
+def enable(*, exact: bool = True) -> Switch:
     """Run torch's indexed writes in gpuidx, in every thread and in backward passes.
 
     Parameters
     ----------
     exact : bool
-        Whether each sum and mean is the true one, rounded once. The newest switch decides.
+        Whether each sum and mean is the true one, rounded once. Otherwise its terms are added in
+        order. The newest switch decides.
 
     Returns
     -------
@@ -87,26 +79,3 @@ def enable(*, exact: bool = False) -> Switch:
     (Counter({'index_add': 1}), Counter())
     """
     return Switch(exact=exact)
-
-
-def _install() -> None:
-    _installed.enter_context(_inductor.warning_of_plain_graphs())
-    library = torch.library.Library("aten", "IMPL")
-    _installed.callback(library._destroy)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for device in ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",):
-            for operator in OPERATORS:
-                kernel = _kernel(operator, torch.library.get_kernel(operator.overload, device))
-                library.impl(
-                    operator.overload, kernel, device, with_keyset=True, allow_override=True
-                )
-
-
-def _kernel(operator: Operator, torchs: Any) -> Callable[..., Any]:
-    # After a graph break, Dynamo would try to compile this as it would the user's own code.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        return _takeover.take_over(operator, partial(torchs.call_boxed, keys), args, kwargs)
-
-    return kernel

@@ -14,7 +14,7 @@ from gpuidx.torch._job import DeclinedError, Job
 from gpuidx.torch._operators import Operator
 
 # torch's kernels take these. Whether they take another depends on the call and on torch's release,
-# so torch is shown the first call of each kind. On a GPU it might wait, so bools are spared that.
+# so torch is shown the first call of each kind. On a GPU that might wait, so bools are spared it.
 _USUAL_DTYPES = {
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
@@ -39,14 +39,19 @@ _counting = _forks.new_lock()
 _known_to_torch: set[tuple[Any, ...]] = set()
 
 
+def set_live(*tallies: Tally) -> None:
+    global live, is_on
+    live, is_on = tallies, bool(tallies)
+
+
 def take_over(operator: Operator, torchs: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """`torchs` runs the call in torch's own kernel."""
     if not operator.applies(*args):
         return torchs(*args, **kwargs)
     first, tallies = args[0], live or _without_a_switch
     if first.dtype not in _USUAL_DTYPES and not (first.is_cuda and first.dtype is torch.bool):
-        options = (value for value in (*args, *kwargs.values()) if type(value) in (str, bool))
-        kind = operator.overload, first.dtype, first.is_cuda, first.ndim, *options
+        kind: tuple[Any, ...] = operator.overload, first.dtype, first.is_cuda, first.ndim
+        kind += tuple(map(_trait_of, (*args, *kwargs.values())))
         if kind not in _known_to_torch:
             _rehearse(operator, torchs, args, kwargs)
             _known_to_torch.add(kind)
@@ -67,7 +72,7 @@ def take_over(operator: Operator, torchs: Callable[..., Any], args: Any, kwargs:
     if has_bad_index:
         _rehearse(operator, torchs, args, kwargs)
     result = torchs(*args, **kwargs)
-    count_miss(
+    _count_miss(
         operator.name,
         f"gpuidx cannot run this call of {operator.name} on a {first.dtype} tensor of shape "
         f"{tuple(first.shape)}, so torch's kernel did, and its bits may vary",
@@ -75,7 +80,16 @@ def take_over(operator: Operator, torchs: Callable[..., Any], args: Any, kwargs:
     return result
 
 
-def count_miss(name: str, message: str) -> None:
+def _trait_of(argument: Any) -> object:
+    """torch looks at no dtype where there is nothing to write."""
+    if isinstance(argument, torch.Tensor):
+        return not argument.numel()
+    if isinstance(argument, list | tuple):
+        return tuple(map(_trait_of, argument))
+    return argument if type(argument) in (str, bool) else None
+
+
+def _count_miss(name: str, message: str) -> None:
     with _counting:
         tallies = live or _without_a_switch
         for tally in tallies:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 
 from gpuidx._transforms.inductor import allow_in_place
-from gpuidx.torch import _takeover
+from gpuidx.torch import _kernels, _takeover
 from gpuidx.torch._operators import OPERATORS, Operator, aten
 from gpuidx.torch._writes import has_mask, is_masked_fill
 
@@ -22,9 +22,8 @@ _LIBRARY = torch.library.Library("gpuidx", "FRAGMENT")
 
 
 def _run(operator: Operator, *args: Any, **kwargs: Any) -> Any:
-    if _takeover.live:
-        return operator.overload(*args, **kwargs)
-    return _takeover.take_over(operator, operator.overload, args, kwargs)
+    torchs = partial(_kernels.run_in_torch, operator.overload)
+    return _takeover.take_over(operator, torchs, args, kwargs)
 
 
 def _define(name: str, signature: str, run: Function, fake: Function, waits: bool = False) -> Any:
@@ -77,6 +76,11 @@ def _of_a_write(operator: Operator) -> Function:
         x: Tensor, key: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
     ) -> Tensor:
         waits = has_mask(key) and not is_masked_fill(key, values, accumulate)
+        if x.is_cuda:
+            # A CUDA graph cannot read the host's tensors, and Inductor sees only its own copies.
+            key = [part if part is None else part.to(x.device, non_blocking=True) for part in key]
+            if values.numel() == 1 and not values.is_cuda:
+                values = values.to(x.device, x.dtype, non_blocking=True)
         return (masked if waits else copying)(x, key, values, accumulate)
 
     return choose

@@ -4,6 +4,7 @@ Each takes torch's own arguments, and `out`: None for a new tensor, or `x` to wo
 declines whatever torch might refuse, so that torch words the error.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ Out: TypeAlias = Tensor | None
 def scatter(
     job: Job, x: Tensor, dim: int, index: Tensor, src: Any, *, reduce: Any = None, out: Out = None
 ) -> Tensor:
-    require(reduce in _OLD_REDUCTIONS)
+    require(reduce in _OLD_REDUCTIONS and not (reduce and _is_cuda_bool(x)))
     return _by_element(job, x, dim, index, src, out, _OLD_REDUCTIONS[reduce], True)
 
 
@@ -47,7 +48,7 @@ def scatter_reduce(
     include_self: bool = True,
     out: Out = None,
 ) -> Tensor:
-    require(reduce in _SCATTER_REDUCTIONS)
+    require(reduce in _SCATTER_REDUCTIONS and (reduce == "sum" or not _is_cuda_bool(x)))
     return _by_element(job, x, dim, index, src, out, _SCATTER_REDUCTIONS[reduce], include_self)
 
 
@@ -68,6 +69,8 @@ def _by_element(
     source, written = _with_axis(job, x), _with_axis(job, target)
     if not index.numel():
         # torch then asks nothing of the shapes.
+        require(index.device == x.device and (is_scalar or src.device == x.device))
+        require(not _is_expanded(target))
         return target if target is x else target.copy_(x)
     require(index.dtype in INDEX_DTYPES)
     indices = _with_axis(job, index)
@@ -126,7 +129,7 @@ def index_reduce(
     include_self: bool = True,
     out: Out = None,
 ) -> Tensor:
-    require(reduce in _INDEX_REDUCTIONS and source.ndim == x.ndim)
+    require(reduce in _INDEX_REDUCTIONS and source.ndim == x.ndim and not _is_cuda_bool(x))
     return _by_slice(job, x, dim, index, source, out, _INDEX_REDUCTIONS[reduce], include_self, 1)
 
 
@@ -160,7 +163,7 @@ def put(
     require(source.dtype is x.dtype and index.dtype is torch.int64)
     require(source.numel() == index.numel() and (x.numel() or not index.numel()))
     job.target(x, out, index, source)
-    require(x.is_contiguous() or all(s or n < 2 for n, s in zip(x.shape, x.stride(), strict=True)))
+    require(not _is_expanded(x))
     flat = x.reshape(-1)
     written = job.view(flat)
     views = written, job.view(index.reshape(-1)), job.view(source.reshape(-1))
@@ -183,11 +186,12 @@ def index_put(
     parts = _by_first_axis(x, key)
     if is_masked_fill(key, values, accumulate):
         ((first, mask),) = parts.items()
-        mask = mask.to(x.device, torch.bool)[(..., *[None] * (x.ndim - first - mask.ndim))]
+        mask = mask.to(x.device)[(..., *[None] * (x.ndim - first - mask.ndim))]
         if values.is_cpu:
             return x.masked_fill_(mask, values.item())
         require(values.dtype is x.dtype and values.device == x.device)
-        return torch.where(mask, values.reshape(()), x, out=x)
+        job.target(x, out, values, *given)
+        return torch.where(mask.bool(), values.reshape(()), x, out=x)
     require(values.dtype is x.dtype)
     job.target(x, out, values, *given)
     indices = {
@@ -284,5 +288,17 @@ def _with_axis(job: Job, tensor: Tensor) -> Any:
     return view if view.shape else view.reshape((1,))
 
 
+def _is_expanded(x: Tensor) -> bool:
+    return torch._debug_has_internal_overlap(x) == 1
+
+
+def _is_cuda_bool(x: Tensor) -> bool:
+    """torch's CUDA kernels fold bools only by adding them."""
+    return x.is_cuda and x.dtype is torch.bool
+
+
 def _number(value: Any, dtype: torch.dtype) -> Tensor:
+    # Of a 16-bit float, `scalar_tensor` would make an infinity where the operators raise.
+    if dtype.is_floating_point:
+        require(not torch.finfo(dtype).max < abs(value) < math.inf)
     return torch.scalar_tensor(value, dtype=dtype, device="cpu")

@@ -54,7 +54,7 @@ class Place:
         return tensor
 
 
-def _place_of(value):
+def place_of(value):
     if isinstance(value, torch.device):
         return torch.device("cpu")
     if isinstance(value, torch.Generator):
@@ -70,15 +70,15 @@ def _place_of(value):
     return Place(memory, layout, value.dtype, value.is_conj(), value.is_neg())
 
 
-def _on_host(places):
+def on_host(places):
     return tree_map_only(Place, Place.on_host, places)
 
 
 def _compute(operator, places, result_places):
-    args, kwargs = _on_host(places)
+    args, kwargs = on_host(places)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         values = CPU_VERSIONS.get(operator, operator)(*args, **kwargs)
-        for result, value in zip(tree_leaves(_on_host(result_places)), tree_leaves(values)):
+        for result, value in zip(tree_leaves(on_host(result_places)), tree_leaves(values)):
             if isinstance(result, torch.Tensor) and value is not None:
                 result.copy_(value)
 
@@ -123,7 +123,7 @@ def _shape_results(operator, device, args, kwargs):
     """Allocate what the operator returns, by the shapes that its CPU version gives."""
     driver.run_on(torch.cuda.current_stream(device).cuda_stream, lambda: None)
     host_args, host_kwargs = tree_map_only(
-        Place, lambda place: place.on_host().clone(), tree_map(_place_of, (args, kwargs))
+        Place, lambda place: place.on_host().clone(), tree_map(place_of, (args, kwargs))
     )
     with warnings.catch_warnings(action="ignore"):
         values = operator(*host_args, **host_kwargs)
@@ -162,7 +162,7 @@ def _kernel(operator, real, keys, *args, **kwargs):
             results = _rehearse(real, keys, args, kwargs)
         # What an operator writes in place, its CPU version writes there too.
         new = () if operator._schema.is_mutable else results
-        places = tree_map(_place_of, ((args, kwargs), new))
+        places = tree_map(place_of, ((args, kwargs), new))
         driver.run_on(stream.cuda_stream, partial(_compute, operator, *places))
     return results
 

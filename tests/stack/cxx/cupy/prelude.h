@@ -19,9 +19,6 @@
 #include "cuda.h"
 #undef ulonglong2
 
-#undef __syncwarp
-#define __syncwarp(...) EMULATOR_WARP(kSync, ~0u, 0)
-
 template <class A, class B> auto min(A a, B b) { return a != a || b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a != a || b > a ? b : a; }
 template <class T> T rsqrt(T value) { return 1 / sqrt(value); }

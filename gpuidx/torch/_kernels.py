@@ -1,0 +1,76 @@
+"""gpuidx's kernels in torch's dispatcher. While no switch is on, they hand each call on."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from gpuidx._libraries.torch import cuda_adapter
+from gpuidx.torch import _takeover
+from gpuidx.torch._operators import OPERATORS, Operator
+
+
+class _Thread(threading.local):
+    wants_torchs_kernel = False
+
+
+_thread = _Thread()
+_libraries: list[Any] = []
+
+
+def install() -> None:
+    if _libraries:
+        return
+    devices = _devices_served()
+    library = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for device in devices:
+            for operator in OPERATORS:
+                kernel = _kernel(operator, torch.library.get_kernel(operator.overload, device))
+                library.impl(
+                    operator.overload, kernel, device, with_keyset=True, allow_override=True
+                )
+
+
+def remove_if_safe() -> None:
+    """The dispatcher takes no lock, and would free a kernel that another thread is running."""
+    if len(sys._current_frames()) == 1:
+        _libraries.pop()._destroy()
+
+
+def run_in_torch(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    previous, _thread.wants_torchs_kernel = _thread.wants_torchs_kernel, True
+    try:
+        return overload(*args, **kwargs)
+    finally:
+        _thread.wants_torchs_kernel = previous
+
+
+def _devices_served() -> tuple[str, ...]:
+    # A build for ROCm calls its GPUs CUDA too.
+    if not torch.version.cuda:
+        return ("CPU",)
+    if torch.cuda.device_count():
+        try:
+            cuda_adapter()
+        except ImportError as why:
+            message = f"{why}. Until then the switch refuses CUDA tensors"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+    return "CPU", "CUDA"
+
+
+def _kernel(operator: Operator, torchs: Any) -> Callable[..., Any]:
+    # After a graph break, Dynamo would try to compile this as it would the user's own code.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _takeover.is_on or _thread.wants_torchs_kernel:
+            return torchs.call_boxed(keys, *args, **kwargs)
+        return _takeover.take_over(operator, partial(torchs.call_boxed, keys), args, kwargs)
+
+    return kernel
