@@ -66,6 +66,12 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 
 CUresult cuGetErrorString(CUresult error, const char** text) { return cuGetErrorName(error, text); }
 
+CUresult cuLogsRegisterCallback(CUlogsCallback, void*, CUlogsCallbackHandle*) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle) { return CUDA_SUCCESS; }
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, u64,
                                              cudaDriverEntryPointQueryResult* found) {
   *function = dlsym(RTLD_DEFAULT, name);
