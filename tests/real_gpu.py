@@ -1,10 +1,13 @@
-"""A real GPU behind the emulator's interface."""
+"""A GPU under the real CuPy, behind the emulator's interface. Its driver may be the mock."""
 
+import os
 from functools import cache
 
 import cupy
 import numpy as np
 import pytest
+
+IS_MOCK = "MOCK_CUDA_DRIVER" in os.environ
 
 
 @cache

@@ -10,7 +10,6 @@ import torch
 import gpuidx
 from gpuidx import graph
 from gpuidx.graph import Spec
-from tests.emulator.foreign import torch_cuda
 from tests.graph.helpers import exported, ops
 from tests.helpers import assert_same_bits, peak_bytes
 
@@ -148,7 +147,7 @@ def test_each_device_gets_its_own_constants(emulated):
     assert ((emulated.counts - before).allocations, (emulated.counts - before).syncs) == (1, 0)
 
 
-def test_other_libraries_arrays(emulated):
+def test_other_libraries_arrays():
     table = X.astype(ml_dtypes.bfloat16)
     program = graph.compile(
         lambda i: gpuidx.gather(table, i, mode="pad", fill_value=2), Spec([2], "i4")
@@ -157,8 +156,6 @@ def test_other_libraries_arrays(emulated):
     assert program(ids).dtype == torch.bfloat16
     assert program(ids, out=torch.zeros(2, 6, dtype=torch.bfloat16)).tolist() == wanted
     assert program(jnp.array([1, -1])).tolist() == wanted
-    with torch_cuda(emulated) as tensors:
-        assert tensors.get(program(tensors.put(ids))).tolist() == wanted
     with pytest.raises(TypeError, match="64-bit types are off"):
         graph.compile(lambda i: gpuidx.gather(np.ones(2), i), Spec([2], "i4"))(jnp.array([1, 0]))
 

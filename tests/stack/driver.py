@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_uint64, c_void_p
 
 # A library that loads later finds CUDA's names here first, and takes this one for libcuda.so.1.
-library = ctypes.CDLL(os.environ["GPUIDX_MOCK_DRIVER"], ctypes.RTLD_GLOBAL)
+library = ctypes.CDLL(os.environ["MOCK_CUDA_DRIVER"], ctypes.RTLD_GLOBAL)
 
 
 class _Counts(ctypes.Structure):
