@@ -5,6 +5,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from gpuidx.conformance import _reference
 from gpuidx.conformance._calls import observe
@@ -13,6 +14,7 @@ from gpuidx.conformance._random import Random
 from gpuidx.conformance._verdicts import expected
 
 ROOT = Path(__file__).parents[1]
+PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 # Changes to the tuning table that send small calls to each kernel.
 _NO_TILES = {"tiles_row_bytes": 0, "few_always": 0, "few_longest": 0}

@@ -2,6 +2,10 @@
 
 import torch as _torch
 
+# Earlier ones cannot hand a call back to the kernel that was replaced.
+if _torch.__version__ < "2.9":
+    raise ImportError(f"gpuidx.torch needs torch 2.9 or later, not {_torch.__version__}")
+
 # An exported program that is loaded needs these.
 from gpuidx._transforms import torch_call as _operators  # noqa: F401
 from gpuidx.torch._inductor import compile_graph as _compile_graph

@@ -9,6 +9,7 @@ import pytest
 
 import gpuidx
 from gpuidx._backends.cuda import graph_memory, runtime
+from tests import emulator
 from tests.emulator import KernelFault
 from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
 
@@ -204,3 +205,11 @@ def test_a_launch_on_the_wrong_device_is_caught(emulated):
         pytest.raises(KernelFault, match="wrong device"),
     ):
         on_the_second_device(emulated)
+
+
+def test_a_gpu_that_is_too_old_is_named_and_nothing_is_written():
+    with emulator.device(capability=6) as gpu:
+        x = gpu.put(np.zeros(2))
+        with pytest.raises(RuntimeError, match=r"capability 7\.0 \(Volta\) or later.* has 6\.x"):
+            gpuidx.scatter(x, 0, 1, out=x)
+        assert gpu.get(x).tolist() == [0, 0]

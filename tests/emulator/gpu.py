@@ -49,8 +49,8 @@ class _ThreadState(threading.local):
 class Gpu:
     """By default, two devices with the properties of an H100."""
 
-    def __init__(self, device_count=2, multiprocessors=132, shared_bytes=227 * 1024):
-        self.device_count = device_count
+    def __init__(self, device_count=2, multiprocessors=132, shared_bytes=227 * 1024, capability=9):
+        self.device_count, self.capability = device_count, capability
         self.multiprocessors, self.shared_bytes = multiprocessors, shared_bytes
         self.free_bytes = float("inf")
         self.kernels = []  # the name of each that has run

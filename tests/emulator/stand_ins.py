@@ -77,7 +77,6 @@ def _runtime_functions(gpu):
 
     def get_attribute(attribute, device):
         return {
-            cudart.cudaDevAttrComputeCapabilityMajor: 9,
             cudart.cudaDevAttrMultiProcessorCount: gpu.multiprocessors,
             cudart.cudaDevAttrMaxSharedMemoryPerBlockOptin: gpu.shared_bytes,
         }[attribute]
@@ -103,7 +102,7 @@ def _runtime_functions(gpu):
         "getDevice": lambda: gpu.thread.device_id,
         "setDevice": set_device,
         "getDeviceCount": lambda: gpu.device_count,
-        "getDeviceProperties": lambda device: {"name": b"emulator"},
+        "getDeviceProperties": lambda device: {"name": b"emulator", "major": gpu.capability},
         "driverGetVersion": lambda: 0,
         "deviceGetAttribute": get_attribute,
         "deviceSynchronize": gpu.wait_for_all,

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gpuidx
-from tests.helpers import OPERATORS, assert_same_bits, assert_same_results, every_operator
+from tests.helpers import OPERATORS, PLACES, assert_same_bits, assert_same_results, every_operator
 
 SMALL_FLOATS = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
 
@@ -24,7 +24,7 @@ def to_numpy(tensor):
     return bits.view(getattr(ml_dtypes, name, name)).reshape(tensor.shape)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=PLACES)
 def place(request):
     return request.param
 
@@ -42,9 +42,7 @@ def test_small_floats_move_with_all_their_bits(place, dtype):
     x = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, dtype))
     indices = np.arange(len(x), -1, -1)
     result = gpuidx.gather(to_tensor(x).to(place), indices.tolist(), mode="drop", fill_value=0.3)
-    assert_same_bits(
-        to_numpy(result), gpuidx.gather(x, indices, mode="drop", fill_value=0.3)
-    )
+    assert_same_bits(to_numpy(result), gpuidx.gather(x, indices, mode="drop", fill_value=0.3))
 
 
 @pytest.mark.parametrize("dtype", SMALL_FLOATS)

@@ -6,8 +6,10 @@ allocations and launches, and then its CPU version computes the values over the 
 
 import threading
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -133,25 +135,42 @@ def _shape_results(operator, device, args, kwargs):
     if operator._schema.is_mutable:
         return args[0]
     allocate = partial(torch.empty_strided, device=device)
-    return tree_map_only(torch.Tensor, lambda x: allocate(x.shape, x.stride(), dtype=x.dtype), values)
+    return tree_map_only(
+        torch.Tensor, lambda x: allocate(x.shape, x.stride(), dtype=x.dtype), values
+    )
 
 
-def _rehearse(real, keys, args, kwargs):
-    _thread.is_rehearsing = True
+def _with_numbers_wrapped(operator, args):
+    """Python gets a number where torch had wrapped one in a tensor, and cannot hand it back."""
+    like = next((value for value in args if isinstance(value, torch.Tensor)), None)
+    return [
+        torch.ones((), dtype=torch.result_type(like, value), device="cpu")
+        if isinstance(value, Number) and str(formal.type) == "Tensor"
+        else value
+        for value, formal in zip(args, operator._schema.arguments, strict=False)
+    ]
+
+
+def _rehearse(operator, real, keys, args, kwargs):
+    was_rehearsing, _thread.is_rehearsing = _is_rehearsing(), True
     try:
-        with driver.rehearsal():
-            return real.call_boxed(keys, *args, **kwargs)
+        with nullcontext() if was_rehearsing else driver.rehearsal():
+            return real.call_boxed(keys, *_with_numbers_wrapped(operator, args), **kwargs)
     finally:
-        _thread.is_rehearsing = False
+        _thread.is_rehearsing = was_rehearsing
+
+
+def _is_rehearsing():
+    return getattr(_thread, "is_rehearsing", False)
 
 
 @torch._disable_dynamo
 def _kernel(operator, real, keys, *args, **kwargs):
     name = operator.__name__.replace(".default", ".")
-    is_nested = getattr(_thread, "is_rehearsing", False)
-    between_devices = name == "copy_." and args[0].device != args[1].device
-    if between_devices or (is_nested and not name.startswith(WAITING + UNREHEARSED)):
+    if name == "copy_." and isinstance(args[1], torch.Tensor) and args[0].device != args[1].device:
         return real.call_boxed(keys, *args, **kwargs)
+    if _is_rehearsing() and not name.startswith(WAITING + UNREHEARSED):
+        return _rehearse(operator, real, keys, args, kwargs)
     with torch._C.DisableTorchFunction():
         stream = torch.cuda.current_stream(device := _device_of(args, kwargs))
         if name.startswith(WAITING):
@@ -159,7 +178,7 @@ def _kernel(operator, real, keys, *args, **kwargs):
         if name.startswith(WAITING + UNREHEARSED):
             results = _shape_results(operator, device, args, kwargs)
         else:
-            results = _rehearse(real, keys, args, kwargs)
+            results = _rehearse(operator, real, keys, args, kwargs)
         # What an operator writes in place, its CPU version writes there too.
         new = () if operator._schema.is_mutable else results
         places = tree_map(place_of, ((args, kwargs), new))

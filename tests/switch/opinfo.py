@@ -126,7 +126,7 @@ def main(device="cpu", *dtype_names):
     for info in (info for info in op_db if info.name in NAMES):
         listed = list(trials(info, device, dtypes))
         wanted = [outcome(work) for _, work, _ in listed]
-        with gpuidx.torch.enable() as switch:
+        with gpuidx.torch.enable(exact=False) as switch:
             for (title, work, to_the_bit), theirs in zip(listed, wanted, strict=True):
                 switch.missed.clear()
                 problem = difference(outcome(work), theirs, to_the_bit)

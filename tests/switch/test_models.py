@@ -10,9 +10,9 @@ import gpuidx.torch
 import training
 from bench import training as benchmark
 from gpuidx._backends.cpu import settings
-from tests.emulator.foreign import every_tensor_on
-from tests.helpers import CPU_PATHS
+from tests.helpers import CPU_PATHS, PLACES
 from tests.switch.helpers import assert_equal
+from tests.switch.test_gpu import counting_waits, needs_the_mock
 
 TRAINERS = {
     "graphs": (partial(training.trainer, 640), {"scatter_add", "scatter_reduce", "index_add"}),
@@ -30,8 +30,8 @@ def one_thread_for_torch():
 
 
 @contextmanager
-def taking_over(operators):
-    with gpuidx.torch.enable() as switch:
+def taking_over(operators, **options):
+    with gpuidx.torch.enable(**options) as switch:
         yield
     assert set(switch.calls) >= operators
     assert not switch.missed
@@ -42,44 +42,51 @@ def trained(trainer, device="cpu", steps=3):
     return [*(step() for _ in range(steps)), *model.parameters()]
 
 
+@pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize("name", TRAINERS)
-def test_training_gives_stock_torchs_results_and_the_same_bits_at_any_thread_count(name):
+def test_training_gives_stock_torchs_results_and_the_same_bits_at_any_thread_count(name, exact):
     (trainer, operators), runs = TRAINERS[name], []
     for path in "compiled-1", "compiled-2", "compiled-7", "numpy":
-        with settings.override(**CPU_PATHS[path]), taking_over(operators):
+        with settings.override(**CPU_PATHS[path]), taking_over(operators, exact=exact):
             runs.append(trained(trainer))
         assert_equal(runs[-1], runs[0])
-    if name == "graphs":
+    if name == "graphs" and not exact:
         assert_equal(runs[0], trained(trainer))
     else:
-        # For the gradient of bags, torch adds in the order of a sort that is not stable.
+        # Even in order they differ: for the gradient of bags, torch's sort is not stable.
         torch.testing.assert_close(runs[0], trained(trainer), rtol=0, atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.gpu
+@needs_the_mock
 @pytest.mark.parametrize("name", TRAINERS)
-def test_a_step_on_the_emulator_gives_the_cpus_bits_and_waits_no_more_than_torch(emulated, name):
+def test_a_step_on_cuda_gives_the_cpus_bits_and_waits_no_more_than_torch(name):
+    """On the mock, torch's other operators give the CPU's bits too."""
     trainer, operators = TRAINERS[name]
+    with counting_waits() as torchs_waits:
+        trained(trainer, "cuda", steps=1)
+    with taking_over(operators), counting_waits() as waits:
+        results = trained(trainer, "cuda", steps=1)
+    assert waits.count <= torchs_waits.count
     with taking_over(operators):
-        wanted = trained(trainer, steps=1)
-    with every_tensor_on(emulated):
-        trained(trainer, steps=1)
-        torchs_waits = emulated.counts.syncs
-        with taking_over(operators):
-            results = trained(trainer, steps=1)
-            assert emulated.counts.syncs <= 2 * torchs_waits
-    assert emulated.counts.launches
-    assert_equal(results, wanted)
+        assert_equal(results, trained(trainer, steps=1))
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [None, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", TRAINERS)
-def test_training_repeats_its_bits_on_a_real_gpu(name):
+def test_training_on_cuda_repeats_its_bits_with_and_without_autocast(name, dtype):
     trainer, operators = TRAINERS[name]
+
+    def outcome():
+        with torch.autocast("cuda", dtype, enabled=bool(dtype), cache_enabled=False):
+            return trained(trainer, "cuda")
+
     with taking_over(operators):
-        first, second = (trained(trainer, "cuda") for _ in range(2))
+        first, second = outcome(), outcome()
     assert_equal(first, second)
-    torch.testing.assert_close(first[:3], trained(trainer, "cuda")[:3], rtol=1e-4, atol=0)
+    tolerance = 4 * torch.finfo(dtype).eps if dtype else 1e-4
+    torch.testing.assert_close(first[:3], outcome()[:3], rtol=tolerance, atol=0)
 
 
 def generated(model, **options):
@@ -103,7 +110,7 @@ def test_distilgpt2_generates_the_same_with_a_static_cache():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("device", PLACES)
 def test_a_small_mixtral_generates_the_same(device):
     from transformers import AutoModelForCausalLM, MixtralConfig
 
@@ -112,7 +119,7 @@ def test_a_small_mixtral_generates_the_same(device):
     config = MixtralConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
     model = AutoModelForCausalLM.from_config(config, experts_implementation="eager").to(device)
     wanted = generated(model)
-    with taking_over({"index_add"}):
+    with taking_over({"index_add"}, exact=False):
         assert_equal(generated(model), wanted)
 
 

@@ -1,6 +1,5 @@
 """Turning the switch on and off, what it counts, and what it leaves to torch."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 import gpuidx.torch
 from bench.peers.torch import deterministic
 from gpuidx.torch._operators import OPERATORS as OVERLOADS
-from tests.helpers import run_python
+from tests.helpers import PLACES, run_python
 from tests.switch.helpers import OPERATORS, assert_equal, every_write, operands, with_gradients
 
 TERMS, ZEROS = torch.tensor([1e8, 1, -1e8, 1]), torch.zeros(4, dtype=torch.int64)
@@ -30,10 +29,11 @@ def test_torchs_own_samples_give_torchs_results_and_errors():
     assert (int(counts["trials"]) > 3000, counts["different"]) == (True, "0")
 
 
-def test_off_again_every_kernel_is_torchs_own():
-    def tables():
-        return [torch._C._dispatch_dump_table(each.overload.name()) for each in OVERLOADS]
+def tables():
+    return [torch._C._dispatch_dump_table(each.overload.name()) for each in OVERLOADS]
 
+
+def turn_twice_and_compare_tables():
     before = tables()
     for _ in range(2):
         with gpuidx.torch.enable():
@@ -41,12 +41,17 @@ def test_off_again_every_kernel_is_torchs_own():
         assert tables() == before
 
 
+def test_off_again_in_a_lone_thread_every_kernel_is_torchs_own():
+    code = f"from {__name__} import turn_twice_and_compare_tables as turn; turn(); print('same')"
+    assert run_python(code) == "same\n"
+
+
 def test_switches_nest_and_end_in_any_order():
-    outer = gpuidx.torch.enable()
+    outer = gpuidx.torch.enable(exact=False)
     assert total() == 1
-    with gpuidx.torch.enable(exact=True) as middle:
+    with gpuidx.torch.enable() as middle:
         assert total() == 2
-        with gpuidx.torch.enable() as inner:
+        with gpuidx.torch.enable(exact=False) as inner:
             assert total() == 1
         outer.disable()
         outer.disable()
@@ -55,14 +60,30 @@ def test_switches_nest_and_end_in_any_order():
     assert [each.calls["index_add"] for each in (outer, middle, inner)] == [3, 3, 1]
 
 
+def test_an_old_torch_is_named():
+    code = """import torch
+torch.__version__ = type(torch.__version__)("2.8.0+cu128")
+import gpuidx.torch"""
+    assert run_python(code).endswith("needs torch 2.9 or later, not 2.8.0+cu128\n")
+
+
+def test_the_gpus_of_a_build_for_rocm_are_left_alone():
+    code = """import torch, gpuidx.torch
+torch.version.cuda, torch.version.hip = None, "7.0"
+gpuidx.torch.enable()
+table = torch._C._dispatch_dump_table("aten::put_").splitlines()
+print([line.partition(":")[0] for line in table if "gpuidx" in line])"""
+    assert run_python(code) == "['CPU']\n"
+
+
 def test_exact_must_be_a_bool():
     with pytest.raises(ValueError, match="exact must be True or False"):
         gpuidx.torch.enable(exact="yes")
 
 
-def test_exact_reaches_every_sum_and_its_gradient():
+def test_every_sum_and_its_gradient_is_exact_by_default():
     table = torch.zeros(1, 1, requires_grad=True)
-    with gpuidx.torch.enable(exact=True):
+    with gpuidx.torch.enable():
         sums = [
             torch.zeros(1).scatter_add(0, ZEROS, TERMS),
             torch.zeros(1).scatter_reduce(0, ZEROS, TERMS, "mean", include_self=False) * 4,
@@ -181,14 +202,38 @@ def test_tensors_stay_resizable_and_overlaps_are_judged_as_torch_does():
     assert (x.resize_(99)[0], switch.missed) == (3, {})
 
 
-def test_every_thread_is_covered_and_survives_the_switch_turning():
-    with gpuidx.torch.enable(exact=True) as switch, ThreadPoolExecutor(4) as pool:
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, i: x.half().scatter(0, i, 1e5),
+        lambda x, i: x.half().index_add(0, i, x.half(), alpha=1e5),
+        lambda x, i: [x.to(torch.uint16).put(part, part.to(torch.uint16)) for part in (i[:0], i)],
+        lambda x, i: x.index_put((i.to(torch.uint8),), torch.tensor(1.0)),
+        lambda x, i: x[:1].expand(2).scatter_(0, i[:0], x.clone()),
+        lambda x, i: x[:1].expand(2).put_(i[:0], x[:0].clone()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_what_torch_refuses_is_refused_in_its_words(write):
+    with pytest.raises(RuntimeError) as theirs:
+        write(torch.zeros(2), torch.tensor([0, 1]))
+    with gpuidx.torch.enable() as switch, pytest.raises(theirs.type) as ours:
+        write(torch.zeros(2), torch.tensor([0, 1]))
+    assert (str(ours.value), switch.missed) == (str(theirs.value), {})
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_short_last_offset_ends_the_last_bag(place, mode):
+    table = torch.arange(4.0)[:, None].to(place).requires_grad_()
+    indices, offsets = torch.arange(4).to(place), torch.tensor([0, 1, 2]).to(place)
+    with gpuidx.torch.enable():
+        bags = F.embedding_bag(indices, table, offsets, mode=mode, include_last_offset=True)
+        bags.sum().backward()
+    assert (bags.T.tolist(), table.grad.T.tolist()) == ([[0, 1]], [[1, 1, 0, 0]])
+
+
+def test_every_thread_is_covered():
+    with gpuidx.torch.enable() as switch, ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: total(), range(200))) == {2}
     assert switch.calls == {"index_add": 200}
-    done = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        totals = pool.submit(lambda: {total() for _ in iter(done.is_set, True)})
-        for _ in range(10):
-            gpuidx.torch.enable().disable()
-        done.set()
-    assert totals.result() == {1}

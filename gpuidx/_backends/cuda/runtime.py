@@ -26,12 +26,6 @@ _loading = threading.Lock()
 
 @cache
 def hardware(device: int) -> Hardware:
-    major = cudart.deviceGetAttribute(cudart.cudaDevAttrComputeCapabilityMajor, device)
-    if major < _OLDEST_CAPABILITY:
-        raise RuntimeError(
-            f"gpuidx's kernels need a GPU of compute capability {_OLDEST_CAPABILITY}.0 (Volta) or "
-            f"later, and cuda:{device} has {major}.x"
-        )
     return Hardware(
         cudart.deviceGetAttribute(cudart.cudaDevAttrMultiProcessorCount, device),
         cudart.deviceGetAttribute(cudart.cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
@@ -54,6 +48,11 @@ def device_names() -> list[str]:
 
 def compile_kernel(kernel: Kernel, device: int) -> Any:
     """One name to a module, since CuPy's disk cache is keyed by all of a module's names."""
+    if (major := cudart.getDeviceProperties(device)["major"]) < _OLDEST_CAPABILITY:
+        raise RuntimeError(
+            f"gpuidx's kernels need a GPU of compute capability {_OLDEST_CAPABILITY}.0 (Volta) or "
+            f"later, and cuda:{device} has {major}.x"
+        )
     code = sources.source_of(kernel.file)
     module = cupy.RawModule(code=code, options=sources.OPTIONS, name_expressions=[kernel.name])
     function = module.get_function(kernel.name)

@@ -22,6 +22,7 @@
 template <class A, class B> auto min(A a, B b) { return a != a || b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a != a || b > a ? b : a; }
 template <class T> T rsqrt(T value) { return 1 / sqrt(value); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 
 #define REINTERPRET(name, To, From) \
   inline To name(From value) { return __builtin_bit_cast(To, value); }
