@@ -170,8 +170,11 @@ def test_running_out_of_memory_leaves_out_untouched_and_the_next_call_working(em
 
 
 def test_scratch_that_is_freed_under_a_graph_is_caught(emulated):
+    def forget(stream, memory):
+        pass
+
     with (
-        mock.patch.object(graph_memory, "keep", lambda stream, memory: None),
+        mock.patch.object(graph_memory, "keep", forget),
         pytest.raises(KernelFault, match="no live allocation"),
     ):
         capture_and_replay(emulated, "sorted")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Number
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -78,9 +79,12 @@ def on_host(places):
 
 def _compute(operator, places, result_places):
     args, kwargs = on_host(places)
+    if not torch._C._should_allow_numbers_as_tensors(operator.overloadpacket.__name__):
+        args = _with_numbers_wrapped(operator, args)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         values = CPU_VERSIONS.get(operator, operator)(*args, **kwargs)
-        for result, value in zip(tree_leaves(on_host(result_places)), tree_leaves(values)):
+        results = tree_leaves(on_host(result_places))
+        for result, value in zip(results, tree_leaves(values), strict=False):
             if isinstance(result, torch.Tensor) and value is not None:
                 result.copy_(value)
 
@@ -134,17 +138,14 @@ def _shape_results(operator, device, args, kwargs):
         return results if len(outs) > 1 else results[0]
     if operator._schema.is_mutable:
         return args[0]
-    allocate = partial(torch.empty_strided, device=device)
-    return tree_map_only(
-        torch.Tensor, lambda x: allocate(x.shape, x.stride(), dtype=x.dtype), values
-    )
+    return tree_map_only(torch.Tensor, partial(torch.empty_like, device=device), values)
 
 
 def _with_numbers_wrapped(operator, args):
     """Python gets a number where torch had wrapped one in a tensor, and cannot hand it back."""
     like = next((value for value in args if isinstance(value, torch.Tensor)), None)
     return [
-        torch.ones((), dtype=torch.result_type(like, value), device="cpu")
+        torch.from_numpy(np.array(value)).to(torch.result_type(like, value))
         if isinstance(value, Number) and str(formal.type) == "Tensor"
         else value
         for value, formal in zip(args, operator._schema.arguments, strict=False)
