@@ -172,8 +172,8 @@ def _kernel(operator, real, keys, *args, **kwargs):
         return real.call_boxed(keys, *args, **kwargs)
     if _is_rehearsing() and not name.startswith(WAITING + UNREHEARSED):
         return _rehearse(operator, real, keys, args, kwargs)
-    with torch._C.DisableTorchFunction():
-        stream = torch.cuda.current_stream(device := _device_of(args, kwargs))
+    with torch._C.DisableTorchFunction(), torch.cuda.device(device := _device_of(args, kwargs)):
+        stream = torch.cuda.current_stream()
         if name.startswith(WAITING):
             stream.synchronize()
         if name.startswith(WAITING + UNREHEARSED):

@@ -10,7 +10,12 @@ import gpuidx
 import gpuidx.torch
 from tests.switch.helpers import assert_equal
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("fresh_compiler")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.usefixtures("fresh_compiler"),
+    # Inductor captures one to hold its memory pool.
+    pytest.mark.filterwarnings("ignore:The CUDA Graph is empty"),
+]
 
 MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 CALLS = 4
