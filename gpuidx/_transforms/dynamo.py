@@ -14,7 +14,7 @@ from gpuidx._ops import at, eager
 from gpuidx._rules.shapes import Addressing
 from gpuidx._transforms.inductor import allow_in_place
 from gpuidx._transforms.text import ADDRESSINGS_BY_NAME, primitive_kinds
-from gpuidx._transforms.torch_operators import WRITE, WRITE_IN_PLACE
+from gpuidx._transforms.torch_operators import CAPTURABLE, WAITING
 
 
 def perform(function: str, check: Any, out: Any, *arguments: Any) -> Any:
@@ -58,7 +58,8 @@ def _perform_for_real(*arguments: Any) -> Any:
 _outside_the_graph = torch.compiler.disable(_perform_for_real)
 _select_outside_the_graph = torch.compiler.disable(_call_method)
 
-allow_in_place(WRITE, WRITE_IN_PLACE)
+for _overloads in WAITING, CAPTURABLE:
+    allow_in_place(_overloads.write, _overloads.write_in_place)
 
 # After a graph break, Dynamo would start afresh on each frame that it meets.
 for _function in eager.perform, at.Selection.get, at.Selection._write:

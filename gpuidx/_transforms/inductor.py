@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch._inductor import ir, lowering
 from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
+from torch._inductor.virtualized import V
 
 
 def allow_in_place(copying: Any, in_place: Any) -> None:
@@ -15,7 +16,11 @@ def allow_in_place(copying: Any, in_place: Any) -> None:
 
     def lower(x: Any, *args: Any, **kwargs: Any) -> Any:
         x = ir.TensorBox(ir.ExternKernel.realize_input(x))
-        lowering.fallback_handler(in_place, add_to_fallback_set=False)(x, *args, **kwargs)
+        # Inductor reads an operator's tags from its node, which by now names this function.
+        node = torch.fx.Graph().call_function(in_place)
+        node.meta = V.graph.current_node.meta
+        with V.graph.set_current_node(node):
+            lowering.fallback_handler(in_place, add_to_fallback_set=False)(x, *args, **kwargs)
         return x
 
     vars(lower)["_inductor_lowering_function"] = True

@@ -24,7 +24,7 @@ from gpuidx._transforms.torch_numbers import (
     tensor_from,
     with_zeros,
 )
-from gpuidx._transforms.torch_operators import WRITE, WRITE_IN_PLACE, TorchAlgebra, held
+from gpuidx._transforms.torch_operators import TorchAlgebra, held, overloads_for
 from gpuidx._transforms.torch_sizes import extent_of
 
 
@@ -102,9 +102,9 @@ class TorchCall(TransformedCall):
         if out is not x or not isinstance(primitive, Write) or _is_differentiated_or_mapped():
             out.copy_(*self._results(function, primitive, arrays))
         elif is_traced or not has_memory(out):
-            out.copy_(WRITE(out, *to_text(function, primitive), others))
+            out.copy_(overloads_for(primitive).write(out, *to_text(function, primitive), others))
         else:
-            WRITE_IN_PLACE(out, *to_text(function, primitive), others)
+            overloads_for(primitive).write_in_place(out, *to_text(function, primitive), others)
             TORCH.mark_written(out)
         return (out,)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,12 +24,34 @@ from gpuidx._transforms.torch_sizes import extent_of
 Operands = Sequence[Tensor | None]
 
 _LIBRARY = torch.library.Library("gpuidx", "FRAGMENT")
-_LIBRARY.define("call(str primitive, SymInt[] sizes, Tensor?[] operands) -> Tensor[]")
-# For `out=x`, which takes no gradients.
-_LIBRARY.define("write(Tensor x, str primitive, SymInt[] sizes, Tensor?[] others) -> Tensor")
-_LIBRARY.define("write_(Tensor(a!) x, str primitive, SymInt[] sizes, Tensor?[] others) -> ()")
-CALL = torch.ops.gpuidx.call.default
-WRITE, WRITE_IN_PLACE = torch.ops.gpuidx.write.default, torch.ops.gpuidx.write_.default
+
+
+class Overloads(NamedTuple):
+    call: Any
+    # For `out=x`, which takes no gradients.
+    write: Any
+    write_in_place: Any
+
+
+def _define(overload: str, *tags: Any) -> Overloads:
+    common = "str primitive, SymInt[] sizes, Tensor?[]"
+    signatures = {
+        "call": f"({common} operands) -> Tensor[]",
+        "write": f"(Tensor x, {common} others) -> Tensor",
+        "write_": f"(Tensor(a!) x, {common} others) -> ()",
+    }
+    for name, signature in signatures.items():
+        _LIBRARY.define(f"{name}.{overload}".removesuffix(".default") + signature, tags=tags)
+    return Overloads(*(getattr(getattr(torch.ops.gpuidx, name), overload) for name in signatures))
+
+
+# Inductor leaves the first kind out of its CUDA graphs.
+WAITING, CAPTURABLE = _define("default", torch.Tag.cudagraph_unsafe), _define("capturable")
+
+
+def overloads_for(primitive: Primitive) -> Overloads:
+    return WAITING if primitive.mode.raises else CAPTURABLE
+
 
 _from_text = lru_cache(maxsize=1024)(from_text)
 
@@ -46,7 +68,7 @@ class TorchAlgebra(Algebra):
         self.device = device
 
     def results(self, primitive: Primitive, *arrays: Any) -> Sequence[Tensor]:
-        return CALL(*to_text(self.function, primitive), arrays)
+        return overloads_for(primitive).call(*to_text(self.function, primitive), arrays)
 
     def held(self, array: Tensor) -> Held:
         return held(array)
@@ -140,8 +162,9 @@ def _with_autograd(text: str, sizes: Any, operands: Any) -> list[Tensor]:
 
 
 def _below_autograd(text: str, sizes: Any, operands: Any) -> list[Tensor]:
+    _, primitive = _read(text, sizes)
     with torch._C._AutoDispatchBelowAutograd():
-        return CALL(text, sizes, operands)
+        return overloads_for(primitive).call(text, sizes, operands)
 
 
 def _over_a_batch(info: Any, axes: Any, text: str, sizes: Any, operands: Any) -> Any:
@@ -189,11 +212,12 @@ def _empty_results(
     return [like.new_empty((*leading, *shape), dtype=TORCH_DTYPES[d]) for shape, d in described]
 
 
-_LIBRARY.impl("call", _run, "CompositeExplicitAutograd")
-_LIBRARY.impl("call", _with_autograd, "Autograd")
-_LIBRARY.impl("write", _write, "CompositeExplicitAutograd")
-_LIBRARY.impl("write_", _write_in_place, "CompositeExplicitAutograd")
-torch.library.register_fake(CALL, _fake, lib=_LIBRARY)
-torch.library.register_fake(WRITE, lambda x, *arguments: x.new_empty(x.shape), lib=_LIBRARY)
-torch.library.register_fake(WRITE_IN_PLACE, lambda *arguments: None, lib=_LIBRARY)
-torch.library.register_vmap(CALL, _over_a_batch, lib=_LIBRARY)
+for _call, _copying, _in_place in WAITING, CAPTURABLE:
+    _LIBRARY.impl(_call, _run, "CompositeExplicitAutograd")
+    _LIBRARY.impl(_call, _with_autograd, "Autograd")
+    _LIBRARY.impl(_copying, _write, "CompositeExplicitAutograd")
+    _LIBRARY.impl(_in_place, _write_in_place, "CompositeExplicitAutograd")
+    torch.library.register_fake(_call, _fake, lib=_LIBRARY)
+    torch.library.register_fake(_copying, lambda x, *others: x.new_empty(x.shape), lib=_LIBRARY)
+    torch.library.register_fake(_in_place, lambda *arguments: None, lib=_LIBRARY)
+    torch.library.register_vmap(_call, _over_a_batch, lib=_LIBRARY)

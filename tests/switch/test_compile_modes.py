@@ -1,13 +1,14 @@
 """`torch.compile` on CUDA in each mode. Most capture a CUDA graph at the second call."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
-from torch._dynamo.utils import counters
 
 import gpuidx
 import gpuidx.torch
+from gpuidx._transforms import torch_operators
 from tests.switch.helpers import assert_equal
 
 pytestmark = [
@@ -80,14 +81,27 @@ def read_and_write(x, indices, mode):
 
 
 @pytest.mark.parametrize("mode", ["raise", "drop"])
-def test_gpuidxs_own_functions_run_whether_or_not_they_wait(mode):
-    def function(x, indices):
-        return read_and_write(x, indices, mode)
-
+def test_gpuidxs_own_functions_are_replayed_unless_they_wait(mode, monkeypatch):
+    function = partial(read_and_write, mode=mode)
     compiled = with_graphs(function)
     for seed in range(CALLS):
         assert_equal(step(compiled, seed, "cuda"), step(function, seed, "cpu"))
-    assert not counters["inductor"]["cudagraph_skips"] or mode == "raise"
+    runs, execute = [], torch_operators.execute
+    monkeypatch.setattr(
+        torch_operators, "execute", lambda *args: runs.append(1) or execute(*args)
+    )
+    step(compiled, 0, "cuda")
+    assert len(runs) == (2 if mode == "raise" else 0)
+
+
+@pytest.mark.parametrize("mode", ["raise", "pad"])
+def test_a_cache_is_written_in_place_at_each_call(mode):
+    cache = torch.zeros(CALLS).cuda()
+    torch._dynamo.mark_static_address(cache)
+    compiled = with_graphs(lambda slot: gpuidx.scatter(cache, slot, 1.5, mode=mode, out=cache) * 2)
+    for slot in range(CALLS):
+        assert compiled(torch.tensor([slot]).cuda()).sum().item() == 3 * (slot + 1)
+    assert cache.tolist() == [1.5] * CALLS
 
 
 def test_a_bad_index_of_gpuidxs_own_functions_raises_at_once():

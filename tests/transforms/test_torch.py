@@ -242,7 +242,7 @@ def test_out_is_written_in_a_compiled_function():
 
     results, (code,) = run_and_get_code(outcome, torch.compile(writes, fullgraph=True))
     assert_equal(results, outcome(writes))
-    assert code.count("torch.ops.gpuidx.write_.default(") >= 2  # the cache is not copied
+    assert code.count("torch.ops.gpuidx.write_.") >= 2  # the cache is not copied
 
 
 def test_numpy_arrays_in_a_compiled_function_run_outside_its_graph():
