@@ -107,6 +107,7 @@ REFUSED = {
     "narrower updates": (lambda: at(X)[0].set([vast(True, HUGE)]), "must broadcast"),
     "out, beside a range": (lambda: gpuidx.gather(X, range(HUGE), out=X), "out must have shape"),
     "bounds": (lambda: gpuidx.strided_slice(X, range(HUGE), range(HUGE)), "starts"),
+    "bounds in an array": (lambda: gpuidx.strided_slice(X, vast(0, HUGE), [1]), "starts"),
     "group": (lambda: gpuidx.group(range(HUGE), 3), "the limit is"),
     "weights": (
         lambda: gpuidx.segment_reduce(X, None, indices=vast(0, HUGE, 2), weights=X),

@@ -68,6 +68,11 @@ def test_the_advice_is_given_for_lazy_and_traced_masks_too():
         graph.compile(lambda mask: gpuidx.gather(M, mask), graph.Spec([4], bool))
 
 
+def test_a_mask_with_a_missing_value():
+    with pytest.raises(TypeError, match="a mask must hold only bools; fill what is missing"):
+        gpuidx.at(np.zeros(2))[pd.Series([True, None], dtype="boolean")].get()
+
+
 def test_a_slice_as_bounds_and_a_list_as_x():
     with pytest.raises(TypeError, match=r"For slices, use gpuidx\.at"):
         gpuidx.strided_slice(M, slice(2), [1])

@@ -37,7 +37,7 @@ def may_be_lost(updates: Any, operand: Any) -> bool:
 class Arguments(ABC):
     """Arrays are read as operands: objects of the subclass's own, with a shape and a dtype."""
 
-    # While it skims, a long list is not read: an array that takes no memory stands in for it.
+    # While it skims, nothing large is read or copied: an operand with no memory stands in for it.
     skims = has_skipped = False
 
     @abstractmethod
@@ -152,8 +152,10 @@ class Arguments(ABC):
                     f"{name} must be a list with an entry for each sliced axis, "
                     f"not {type(values).__name__}{habits.for_bounds(values)}"
                 )
-            if isinstance(values, range) and values[_MOST_BOUNDS:]:
-                raise ValueError(f"{name} must have an entry for each sliced axis; got {values}")
+            is_range = isinstance(values, range)
+            if values[_MOST_BOUNDS:] if is_range else values.shape[0] > _MOST_BOUNDS:
+                found = values if is_range else f"shape {values.shape}"
+                raise ValueError(f"{name} must have an entry for each sliced axis; got {found}")
         read = self.extent if are_extents else self.integer
         return tuple(v if v is None else read(f"each entry of {name}", v) for v in values)
 

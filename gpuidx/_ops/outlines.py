@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from gpuidx._ops.arguments import FEW_ITEMS, Arguments, is_array
+from gpuidx._ops.arguments import FEW_ITEMS, Arguments
 from gpuidx._ops.call import Call, check_shapes
 from gpuidx._ops.coordinates import Selected, name_in_key, stacked_shape
 from gpuidx._ops.eager import perform
@@ -42,14 +42,18 @@ class Unstacked(NamedTuple):
 
     @property
     def is_costly(self) -> bool:
-        shapes = []
+        shapes, most = [], 1
         for axes, array in self.arrays:
-            is_list = isinstance(axes, int) and not is_array(array)
-            shape = (containers.outline("the key", array) or ()) if is_list else array.shape
-            if any(type(extent) is not int for extent in shape):
+            if (shape := getattr(array, "shape", None)) is None:
+                shape = containers.outline("the key", array) or ()
+            if {*map(type, shape)} - {int}:
                 return False  # it is traced, so nothing is allocated
-            shapes.append(shape[::-1] if isinstance(axes, int) else (math.prod(shape),))
-        return math.prod(map(max, zip_longest(*shapes, fillvalue=1))) > FEW_ITEMS
+            size = math.prod(shape)
+            shapes.append(shape[::-1] if isinstance(axes, int) else (size,))
+            most *= size or 1
+        return (
+            most > FEW_ITEMS and math.prod(map(max, zip_longest(*shapes, fillvalue=1))) > FEW_ITEMS
+        )
 
     def outline(self, arguments: Arguments, x: Shape, mode: ParsedMode) -> Outline:
         shapes = [

@@ -99,7 +99,10 @@ def _classified(part: Any) -> tuple[str, Any]:
 
 
 def _listed_bools(part: Any) -> HostArray:
-    mask = scalars.values("a mask", part, np.dtype(bool))
+    try:
+        mask = scalars.values("a mask", part, np.dtype(bool))
+    except TypeError as error:
+        raise TypeError(f"a mask must hold only bools; fill what is missing ({error})") from None
     if np.asarray(part).dtype.kind not in "bO":
         raise TypeError("a list in the key mixes bools with numbers; give a mask or integers")
     return mask
