@@ -77,13 +77,20 @@ def is_transformed(tensor: torch.Tensor) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
         or torch._C._are_functorch_transforms_active()
-        or has_tangent(tensor)
         or not has_memory(tensor)
+        or has_tangent(tensor)
     )
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    """A compiled graph enters forward mode without telling `forward_ad`, so the tensor is asked."""
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    if forward_ad._current_level < 0 and torch._C._dispatch_tls_is_dispatch_key_included(
+        _PRE_DISPATCH
+    ):
+        return False  # an export would record the question
+    return torch._unpack_dual(tensor, 0).tangent is not None
 
 
 def has_memory(tensor: torch.Tensor) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from gpuidx._libraries import CPU
-from gpuidx._libraries.torch import TORCH, check_kind, has_memory, is_transformed
+from gpuidx._libraries.torch import TORCH, check_kind, has_memory, has_tangent, is_transformed
 from gpuidx._ops.primitive import Primitive, Write
 from gpuidx._rules.dtypes import standing_in, with_dtype
 from gpuidx._rules.types import DType, HostArray
@@ -99,7 +99,7 @@ class TorchCall(TransformedCall):
         if out is None:
             return [*map(self._as_first, self._results(function, primitive, arrays))]
         self._check_out(out, primitive, operands, arrays)
-        if out is not x or not isinstance(primitive, Write) or _is_differentiated_or_mapped():
+        if out is not x or not isinstance(primitive, Write) or _is_dual_or_mapped(arrays):
             out.copy_(*self._results(function, primitive, arrays))
         elif is_traced or not has_memory(out):
             out.copy_(overloads_for(primitive).write(out, *to_text(function, primitive), others))
@@ -150,7 +150,6 @@ def _device_of(array: Any) -> Any:
     return array.device if torch.is_tensor(array) else CPU
 
 
-def _is_differentiated_or_mapped() -> bool:
+def _is_dual_or_mapped(arrays: Any) -> bool:
     """Forward mode and `torch.func` have rules only for the operator that gives a new tensor."""
-    in_forward_mode = torch.autograd.forward_ad._current_level >= 0
-    return in_forward_mode or torch._C._are_functorch_transforms_active()
+    return torch._C._are_functorch_transforms_active() or any(map(has_tangent, arrays))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
@@ -137,7 +138,9 @@ class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
             return None
         # torch turns forward mode off here, and an outer `jvp` would take the tangent for constant.
         with _set_fwd_grad_enabled(True):
-            saved: Any = [t if t is None else unpack_dual(t).primal for t in context.saved_tensors]
+            saved: Any = [
+                t if t is None else unpack_dual(t, level=0)[0] for t in context.saved_tensors
+            ]
             *arrays, result = saved
             algebra = TorchAlgebra(context.function, result.device)
             operands = _holding(context.operands, arrays)
@@ -172,6 +175,17 @@ def _over_a_batch(info: Any, axes: Any, text: str, sizes: Any, operands: Any) ->
     algebra = TorchAlgebra(function, operands[0].device)
     results = [*mapping.mapped_results(algebra, primitive, operands, axes[2])]
     return results, [0] * len(results)
+
+
+def _over_an_old_batch(text: str, sizes: Any, operands: Any) -> list[Tensor]:
+    """`is_grads_batched` and `vectorize=True` use torch's first `vmap`, which has its own tensors."""
+    axes = [0 if each is not None and is_legacy_batchedtensor(each) else None for each in operands]
+    pairs = zip(operands, axes, strict=True)
+    stacked = [t if axis is None else torch._remove_batch_dim(t, 1, 0, 0) for t, axis in pairs]
+    if any(each is not None and is_legacy_batchedtensor(each) for each in stacked):
+        raise TypeError("vectorized derivatives cannot be nested; use torch.func for them")
+    results, _ = _over_a_batch(None, (None, None, axes), text, sizes, stacked)
+    return [torch._add_batch_dim(each.contiguous(), 0, 1) for each in results]
 
 
 def _run(text: str, sizes: Any, operands: Any, in_place: bool = False) -> list[Tensor]:
@@ -215,6 +229,7 @@ def _empty_results(
 for _call, _copying, _in_place in WAITING, CAPTURABLE:
     _LIBRARY.impl(_call, _run, "CompositeExplicitAutograd")
     _LIBRARY.impl(_call, _with_autograd, "Autograd")
+    _LIBRARY.impl(_call, _over_an_old_batch, "Batched")
     _LIBRARY.impl(_copying, _write, "CompositeExplicitAutograd")
     _LIBRARY.impl(_in_place, _write_in_place, "CompositeExplicitAutograd")
     torch.library.register_fake(_call, _fake, lib=_LIBRARY)

@@ -87,9 +87,7 @@ def test_gpuidxs_own_functions_are_replayed_unless_they_wait(mode, monkeypatch):
     for seed in range(CALLS):
         assert_equal(step(compiled, seed, "cuda"), step(function, seed, "cpu"))
     runs, execute = [], torch_operators.execute
-    monkeypatch.setattr(
-        torch_operators, "execute", lambda *args: runs.append(1) or execute(*args)
-    )
+    monkeypatch.setattr(torch_operators, "execute", lambda *args: runs.append(1) or execute(*args))
     step(compiled, 0, "cuda")
     assert len(runs) == (2 if mode == "raise" else 0)
 

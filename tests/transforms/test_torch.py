@@ -8,6 +8,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd.functional import jacobian
 from torch.func import jacfwd, jacrev
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -62,8 +63,16 @@ def test_gradients_of_two_orders_match_finite_differences(name):
     function, floats = of_floats(sample, tensors(sample.arrays(), requires_grad=True))
     assert_equal(function(*floats), sample.function(*sample.arrays()))
     assert any(each.any() for each in torch.autograd.grad(function(*floats).sum(), floats))
-    assert gradcheck(function, floats, check_batched_grad=False, check_forward_ad=True)
-    assert gradgradcheck(function, floats, fast_mode=True, check_fwd_over_rev=True)
+    assert gradcheck(
+        function,
+        floats,
+        check_batched_grad=True,
+        check_forward_ad=True,
+        check_batched_forward_grad=True,
+    )
+    assert gradgradcheck(
+        function, floats, fast_mode=True, check_batched_grad=True, check_fwd_over_rev=True
+    )
 
 
 def test_complex_gradients():
@@ -322,7 +331,10 @@ def _by_torch_func(work, x, tangent):
     return torch.func.jvp(work, (x,), (tangent,))[1]
 
 
-@pytest.mark.parametrize("run", [_by_dual_tensors, _by_torch_func])
+RUNS = _by_dual_tensors, _by_torch_func
+
+
+@pytest.mark.parametrize("run", RUNS)
 def test_a_tangent_passes_through_out_and_through_a_trace(run):
     def found(work):
         return run(work, torch.tensor([1.0, 2]), torch.tensor([3.0, 4])).tolist()
@@ -332,6 +344,33 @@ def test_a_tangent_passes_through_out_and_through_a_trace(run):
     assert found(lambda x: gpuidx.gather(torch.ones(2), [1, 0], out=x)) == [0, 0]
     assert found(make_fx(lambda x: gpuidx.gather(x, [1, 1]))(torch.ones(2))) == [4, 4]
     assert found(lambda x: x * gpuidx.segment_argmax(x, [0, 2])) == [3, 4]
+
+
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+@pytest.mark.parametrize("name", [name for name in FEWER if name in DIFFERENTIABLE])
+def test_a_vectorized_jacobian_equals_a_loop(name, strategy):
+    function, floats = of_floats(SAMPLES[name], tensors(SAMPLES[name].arrays()))
+    found = jacobian(function, tuple(floats), vectorize=True, strategy=strategy)
+    torch.testing.assert_close(found, jacobian(function, tuple(floats)), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_forward_mode_inside_a_compiled_function(backend):
+    def work(x):
+        product = gpuidx.scatter(x, [0, 0], gpuidx.gather(x, [1, 0]), reduction="mul")
+        return x + gpuidx.scatter(product, [1], x[:1], reduction="add")
+
+    def in_place(x):
+        return gpuidx.scatter(copy := x.clone(), [1], x[:1], out=copy) + x
+
+    def derivatives(x, tangent):
+        hessian = torch.func.hessian(lambda x: work(x).sum())(x)
+        return hessian, *(run(f, x, tangent) for run in RUNS for f in (work, in_place))
+
+    arguments = torch.tensor([2.0, 3]), torch.tensor([5.0, 7])
+    compiled = torch.compile(derivatives, fullgraph=True, backend=backend)
+    assert_equal(compiled(*arguments), derivatives(*arguments))
 
 
 @pytest.mark.parametrize(
