@@ -22,7 +22,6 @@ NO_OTHER_POOL = {"OPENBLAS_NUM_THREADS": "1"}
         ("NUM_THREADS", "0"),
         ("NUM_THREADS", "-2"),
         ("NUM_THREADS", "two"),
-        ("NUMBA", "off"),
         ("COMPILED", "no"),
     ],
 )
@@ -37,8 +36,6 @@ def test_a_bad_setting_is_named(name, value):
     [
         ({"GPUIDX_NUM_THREADS": "1"}, True, 1),
         ({"GPUIDX_NUM_THREADS": "3"}, True, 3),
-        ({"GPUIDX_NUM_THREADS": "1", "NUMBA_DISABLE_JIT": "1"}, True, 1),
-        ({"GPUIDX_NUMBA": "0"}, False, 1),
         ({"GPUIDX_COMPILED": "0"}, False, 1),
     ],
 )

@@ -44,8 +44,7 @@ def _is_on(variable: str) -> bool:
     return text != "0"
 
 
-# GPUIDX_NUMBA is the older name.
-current = Settings(_threads(), _is_on("GPUIDX_COMPILED") & _is_on("GPUIDX_NUMBA"))
+current = Settings(_threads(), _is_on("GPUIDX_COMPILED"))
 
 
 @contextmanager
