@@ -7,6 +7,7 @@ from tests.helpers import run_python
 SPARE = """
 import resource, numpy as np, gpuidx
 def spare(megabytes):
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)  # reading takes memory
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, resource.RLIM_INFINITY))
 """

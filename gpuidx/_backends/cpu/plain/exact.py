@@ -1,4 +1,5 @@
-"""Exact sums in NumPy calls. Each value is cut into digits, which add up as integers.
+"""Exact sums in NumPy calls. Where float64 may not hold a sum, its values are cut into digits,
+which add up as integers.
 
 A table has a row for each digit, from the lowest up, and a column for each sum.
 """
@@ -21,6 +22,8 @@ _MASK = 2**_BITS - 1
 _DIGITS_BELOW = 7  # a float64's first digit: three of its own, and four of a quotient
 _DIGITS_ABOVE = 2  # for carries
 _CELLS_PER_TERM = 4
+_SINGLE_DIGITS = 24  # of a float32, to which all shorter floats are lifted
+_VAST_COUNT = 2**26  # below it, a quotient that is rounded to a double cannot land on a false tie
 
 # The bits of the significand, and the exponent of the least subnormal.
 _FORMATS = {
@@ -44,7 +47,7 @@ def exact_rows(fold: Fold, terms: Terms, counts: HostArray, parts: int, dtype: D
 
 
 def _cells(places: HostArray, parts: int) -> HostArray:
-    return (places[:, None] * parts + np.arange(parts)).reshape(-1)
+    return places if parts == 1 else (places[:, None] * parts + np.arange(parts)).reshape(-1)
 
 
 def _integer_means(terms: Terms, divisors: HostArray | None, shape: tuple[int, int]) -> HostArray:
@@ -59,6 +62,45 @@ def _integer_means(terms: Terms, divisors: HostArray | None, shape: tuple[int, i
 
 
 def _float_sums(
+    form: tuple[int, int], terms: Terms, counts: HostArray, divisors: HostArray | None, parts: int
+) -> HostArray:
+    if form[0] > _SINGLE_DIGITS:
+        return _sums_by_digits(form, terms, counts, divisors, parts)
+    sums, is_exact = _sums_in_doubles(terms, (len(counts), parts))
+    if divisors is not None:
+        sums /= divisors
+        is_exact &= counts < _VAST_COUNT
+    last_bits = np.maximum(np.frexp(sums)[1] - form[0], form[1])
+    results = np.ldexp(np.rint(np.ldexp(sums, -last_bits, out=sums), out=sums), last_bits, out=sums)
+    if (left := np.flatnonzero(~is_exact)).size:
+
+        def terms_left() -> Iterable[tuple[HostArray, HostArray]]:
+            for places, rows in terms():
+                is_left = ~is_exact[places]
+                yield left.searchsorted(places[is_left]), rows[is_left]
+
+        divisors_left = None if divisors is None else divisors[left]
+        results[left] = _sums_by_digits(form, terms_left, counts[left], divisors_left, parts)
+    return results
+
+
+def _sums_in_doubles(terms: Terms, shape: tuple[int, int]) -> tuple[HostArray, HostArray]:
+    """Give sums of float32 rows, and for each place whether no addition can have rounded.
+
+    None has if every partial sum is small enough for a double to hold the least term's last bit.
+    """
+    sums, most, least = np.full(shape, -0.0), np.zeros(shape[0]), np.full(shape[0], np.inf)
+    for places, rows in terms():
+        doubles = rows.astype(np.float64)
+        np.add.at(sums.reshape(-1), _cells(places, shape[1]), doubles.reshape(-1))
+        sizes = np.abs(doubles, out=doubles)
+        np.add.at(most, places, sizes.max(axis=1))
+        sizes[sizes == 0] = np.inf
+        np.minimum.at(least, places, sizes.min(axis=1))
+    return sums, most <= least * 2.0 ** (52 - _SINGLE_DIGITS)
+
+
+def _sums_by_digits(
     form: tuple[int, int], terms: Terms, counts: HostArray, divisors: HostArray | None, parts: int
 ) -> HostArray:
     # What digits cannot hold: infinities, NaN, and the sign of a zero.
