@@ -2,6 +2,8 @@
 //
 // Everything has been checked in Python. A function that reads indices gives false if one of
 // them must raise.
+#include <unistd.h>
+
 #include "arrays.h"
 #include "compress.h"
 #include "coordinates.h"
@@ -11,6 +13,7 @@
 #include "moves.h"
 #include "scatter.h"
 #include "segments.h"
+#include "stacks.h"
 #include "vectors.h"
 
 namespace {
@@ -22,13 +25,39 @@ const FoldLoops& find_fold(std::string_view name) {
   throw py::value_error("the loops lack the fold " + std::string(name));
 }
 
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack. That would
+// free the call's arrays without the GIL, so the thread sleeps instead, as in Python 3.14.
+void take_back_gil(PyThreadState* thread) {
+  struct Sleeper {
+    bool is_unwinding = true;
+    ~Sleeper() {
+      while (is_unwinding) pause();
+    }
+  } sleeper;
+  PyEval_RestoreThread(thread);
+  sleeper.is_unwinding = false;
+}
+
+// Gives false if the work needs a thread of its own, and there is none to be had.
+template <class Work> bool run_with_enough_stack(Work work) {
+  if (has_enough_stack()) return work(), true;
+  const auto run = [](void* given) -> void* {
+    const DefaultFloatMode float_mode;
+    (*static_cast<Work*>(given))();
+    return nullptr;
+  };
+  pthread_t thread;
+  return start_thread(thread, run, &work) && !pthread_join(thread, nullptr);
+}
+
 // Giving up the GIL may mean a wait of milliseconds to get it back, so short work keeps it.
 template <class Work> void unlocked(i64 bytes, const Tuning& tuning, const Work& work) {
-  if (bytes < tuning.unlocked_bytes) return work();
-  // Not by a destructor: at exit, Python may end a daemon thread by unwinding from this call.
-  PyThreadState* const thread = PyEval_SaveThread();
-  work();
-  PyEval_RestoreThread(thread);
+  PyThreadState* const thread = bytes < tuning.unlocked_bytes ? nullptr : PyEval_SaveThread();
+  const bool has_run = run_with_enough_stack(work);
+  if (thread) take_back_gil(thread);
+  if (!has_run) {
+    throw std::runtime_error("this thread's stack is too small, and no other thread would start");
+  }
 }
 
 // Runs a gather or a scatter. Its indices are checked first, unless nobody would see a result that
@@ -156,15 +185,17 @@ bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& off
   return !fault;
 }
 
-// For the arithmetic that NumPy does on gpuidx's behalf.
-py::object in_default_float_mode(const py::function& function, const py::args& arguments) {
-  const DefaultFloatMode float_mode;
-  return function(*arguments);
-}
+// A context manager for the arithmetic that NumPy does on gpuidx's behalf. Calling that from here
+// would put Python above a C++ frame, which cannot be unwound safely at exit.
+struct FloatModeScope {
+  std::optional<DefaultFloatMode> mode;
+};
 
 }  // namespace
 
 PYBIND11_MODULE(_gpuidx_loops, module) {
+  // pybind11 looks for NumPy at its first array, and gives up the GIL meanwhile.
+  py::dtype::of<char>();
   py::class_<Tuning>(module, "Tuning")
       .def(py::init<i64, bool, i64, i64, i64, i64, i64, i64>(), py::arg("threads"),
            py::arg("wide_vectors"), py::arg("thread_bytes"), py::arg("part_bytes"),
@@ -174,9 +205,12 @@ PYBIND11_MODULE(_gpuidx_loops, module) {
       .def(py::init<std::vector<i64>, AxisNumbers, AxisNumbers, std::vector<int>, bool>());
   py::class_<Mode>(module, "Mode").def(py::init(&parse_mode));
   py::class_<FoldLoops>(module, "Fold");
+  py::class_<FloatModeScope>(module, "DefaultFloatMode")
+      .def(py::init())
+      .def("__enter__", [](FloatModeScope& scope) { scope.mode.emplace(); })
+      .def("__exit__", [](FloatModeScope& scope, const py::args&) { scope.mode.reset(); });
   module.def("find_fold", find_fold, py::return_value_policy::reference);
   module.def("has_wide_vectors", has_wide_vectors);
-  module.def("in_default_float_mode", in_default_float_mode);
   module.def("copy", copy_array);
   module.def("gather", gather_array);
   module.def("scatter", scatter_array);

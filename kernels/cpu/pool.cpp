@@ -2,13 +2,13 @@
 // that other libraries bring, and do not survive a fork.
 #include "pool.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+
+#include "stacks.h"
 
 namespace {
 
@@ -53,14 +53,14 @@ class Pool {
 
  private:
   void grow(i64 wanted) {
-    try {
-      for (; size_ < wanted; ++size_) std::thread([this] { serve(); }).detach();
-    } catch (const std::exception&) {
-      // The system has no more threads to give. Those that exist do the work.
+    const auto serve = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
+    // If the system has no more threads to give, those that exist do the work.
+    for (pthread_t thread; size_ < wanted && start_thread(thread, serve, this); ++size_) {
+      pthread_detach(thread);
     }
   }
 
-  void serve() {
+  [[noreturn]] void serve() {
     const DefaultFloatMode mode;
     for (;;) {
       std::unique_lock lock = wait(opened_, [&] { return seats_ > 0; });

@@ -34,7 +34,8 @@ def in_default_float_mode(function: Callable[..., Any], *arguments: Any) -> Any:
     """Keep subnormals in NumPy's arithmetic too, though torch may have been told to flush them."""
     if not loops:
         return keeping_subnormals(function, *arguments)
-    return loops.in_default_float_mode(function, *arguments)
+    with loops.DefaultFloatMode():
+        return function(*arguments)
 
 
 @lru_cache(maxsize=16)
