@@ -2,82 +2,45 @@
 #include "exact_folds.h"
 
 #include "exact_cells.h"
+#include "exact_doubts.h"
 #include "exact_runs.h"
+#include "exact_tables.h"
+#include "exact_thin.h"
 
 namespace {
 
-// Segments of single numbers.
-template <class Fold> struct ThinLoops : Reading<Fold> {
-  using Item = typename Fold::Item;
-
-  // Gives how many there were.
-  template <class Take>
-  DEVICE static i64 each_term(const ThinSegments& thin, Span span, Take take) {
-    if (!thin.index_size && thin.weights == Weights::kNone) {
-      for (i64 p = span.begin; p < span.end; ++p) {
-        take(Reading<Fold>::term(thin.x + p * thin.rows.stride));
-      }
-      return larger<i64>(span.length(), 0);
-    }
-    i64 count = 0;
-    for (i64 p = span.begin; p < span.end; ++p) {
-      u64 row = p;
-      if (thin.index_size) {
-        const char* const index = thin.indices.first + p * thin.indices.step;
-        row = thin.index_size == 8 ? load<u64>(index) : u64(load<i32>(index));
-        if (!thin.rows.bounds.admit(row)) continue;
-      }
-      const char* const weight = thin.weight_list.first + p * thin.weight_list.step;
-      take(Reading<Fold>::weighed(thin.x + i64(row) * thin.rows.stride, weight, thin.weights));
-      ++count;
-    }
-    return count;
-  }
-
-  NOT_INLINED static Item settle(const ThinSegments& given, Span span, u64 divisor) {
-    const ThinSegments thin = given;
-    FullSum<typename Fold::Format> sum;
-    each_term(thin, span, [&](auto term) INLINED { sum.add(term); });
-    return sum.take(divisor);
-  }
-
-  NOT_INLINED static void fold(const ThinSegments& given, bool divides) {
-    const ThinSegments thin = given;
-    char fill[sizeof(Item)];
-    thin.fill.write(fill, sizeof(Item));
-    for (i64 segment = 0; segment < thin.count; ++segment) {
-      const Span span = {thin.offsets[segment], thin.offsets[segment + 1]};
-      auto state = Fold::identity();
-      const i64 count =
-          each_term(thin, span, [&](auto term) INLINED { state = Fold::step(state, term); });
-      Attempt<Item> result = {load<Item>(fill), 0};
-      if (count) result = Fold::attempt(state, divides ? count : 1);
-      if constexpr (!Fold::kIsAlwaysSure) {
-        if (RARELY(result.doubt)) result.item = settle(given, span, divides ? count : 1);
-      }
-      store(thin.out + segment * thin.out_step, result.item);
-    }
-  }
-};
+template <class Fold, bool Divides> const SumLoops* sum_loops_of() {
+  using InTable = TableLoops<Fold, Divides>;
+  using InDoubt = DoubtLoops<Fold>;
+  static const SumLoops loops = {
+      Divides,
+      sizeof(typename Fold::Item) == sizeof(double),
+      {vectorised<ReadTerms<Fold>, Terms>(false), vectorised<ReadTerms<Fold>, Terms>(true)},
+      {vectorised<InTable, Finishing>(false), vectorised<InTable, Finishing>(true)},
+      InDoubt::room_for,
+      InDoubt::deal_room,
+      InDoubt::collect_rows,
+      [](const Cells& cells) { InDoubt::finish(cells, Divides); }};
+  return &loops;
+}
 
 template <class Fold, bool Divides> FoldLoops loops_of(std::string_view name) {
-  using InCells = CellLoops<Fold>;
   FoldLoops loops = {};
   loops.name = name;
   loops.item_size = sizeof(typename Fold::Item);
-  loops.cell_size = sizeof(ExactCell<Fold>);
   loops.is_order_free = true;
-  loops.into_cells = {InCells::items, InCells::rows};
-  loops.start_cells = InCells::start;
-  loops.finish_cells = [](const Cells& cells) { InCells::finish(cells, Divides); };
   loops.fold_run[false] = RunLoops<Fold>::template fold<Divides, false>;
   loops.fold_run[true] = RunLoops<Fold>::template fold<Divides, true>;
-  loops.fold_thin_segments = [](const ThinSegments& thin) { ThinLoops<Fold>::fold(thin, Divides); };
-  if constexpr (!Fold::kIsAlwaysSure) {
-    using InDoubt = DoubtfulCells<Fold>;
-    static const DoubtLoops doubts = {InDoubt::room_for, InDoubt::deal_room, InDoubt::collect_rows,
-                                      [](const Cells& cells) { InDoubt::finish(cells, Divides); }};
-    loops.doubts = &doubts;
+  loops.fold_thin_segments[false] = ThinLoops<Fold>::template fold<Divides, false>;
+  loops.fold_thin_segments[true] = ThinLoops<Fold>::template fold<Divides, true>;
+  if constexpr (Fold::kIsAlwaysSure) {
+    using InCells = CellLoops<Fold>;
+    loops.cell_size = sizeof(typename InCells::Cell);
+    loops.into_cells = {InCells::items, InCells::rows};
+    loops.start_cells = InCells::start;
+    loops.finish_cells = InCells::finish;
+  } else {
+    loops.sums = sum_loops_of<Fold, Divides>();
   }
   return loops;
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include <type_traits>
 
-#include "exact_terms.h"
+#include "exact_tallies.h"
 
 template <class Fold> struct RunLoops : Reading<Fold> {
   using Base = Reading<Fold>;
@@ -47,44 +47,99 @@ template <class Fold> struct RunLoops : Reading<Fold> {
     DEVICE i64 shift() const { return run.value_shift + first * run.row.value; }
   };
 
-  template <class Step, class Weigh>
-  DEVICE static void add_row(Columns columns, i64 width, const char* row, Step step, Weigh weigh) {
-    INDEPENDENT_STEPS
-    for (i64 c = 0; c < width; ++c) {
-      columns.set(c, Fold::step(columns[c], weigh(term(row + c * step))));
-    }
-  }
+  static constexpr i64 kRowsTogether = 16;
+  static constexpr i64 kRowsInTally = 128;  // a tally's slack grows with the square of its terms
+  using Tallies = typename Tally<Fold>::template Many<kRunColumns>;
 
-  template <class Step> DEVICE static void add_rows(const Strip& strip, Step step) {
-    const Run run = strip.run;
-    const Columns columns = strip.columns;
-    const i64 width = strip.width, shift = strip.shift();
-    // The hardware fetches the rest of a long row.
-    const i64 fetched = smaller(width * kItem, 8 * kCacheLine);
-    const bool is_weighted = Base::kIsWeighable && run.weights != Weights::kNone;
-    if (run.begins) {
-      for (i64 c = 0; c < width; ++c) columns.set(c, Fold::identity());
+  // Adds some rows of a block of columns, with its tallies in registers.
+  template <int Width, bool Weighted>
+  DEVICE static void add_block(const Strip& strip, Span rows, i64 column, Tallies& tallies) {
+    const Run& run = strip.run;
+    const i64 shift = strip.shift() + column * run.row.value, weight_shift = run.weight_shift;
+    const Weights weights = run.weights;
+    const i64 ahead = terms_ahead(strip.width * kItem);
+    // Stores that wait for the result's memory would hold up those of the next run's tallies.
+    prefetch(strip.target(), column * run.row.place + Width * kItem - 1);
+    typename Tally<Fold>::template Many<Width> held;
+    const auto each_column = [](auto act) INLINED {
+      VECTORISE_SHORT
+      for (int c = 0; c < Width; ++c) act(c);
+    };
+    if (rows.begin % kRowsInTally) {
+      each_column([&](int c) INLINED { held.set(c, tallies[column + c]); });
+    } else if (run.begins && run.include_self && !rows.begin) {
+      const char* const own = strip.target() + column * run.row.place;
+      each_column([&](int c) INLINED { held.set(c, Tally<Fold>().plus(term(own + c * kItem))); });
+    } else {
+      each_column([&](int c) INLINED { held.set(c, {}); });
     }
-    // What the place holds is one more row, before the others.
-    for (i64 i = run.begins && run.include_self ? -1 : 0; i < run.count; ++i) {
-      const char* const later = run.terms[i + kTermsAhead / 2].value;
-      for (i64 line = 0; line < fetched; line += kCacheLine) prefetch(later, shift + line);
-      prefetch(later, shift + fetched - 1);
-      if (is_weighted) {
-        const auto weight = Base::weight(run.terms[i].place + run.weight_shift, run.weights);
-        add_row(columns, width, run.terms[i].value + shift, step,
-                [=](auto value) INLINED { return float_multiply(value, weight); });
+    for (const Slot *slot = run.terms + rows.begin, *const end = run.terms + rows.end; slot < end;
+         ++slot) {
+      prefetch(slot[ahead].value, shift);
+      if (Width > 1) prefetch(slot[ahead].value, shift + Width * kItem - 1);
+      const char* const row = slot->value + shift;
+      if constexpr (Weighted) {
+        const auto weight = Base::weight(slot->place + weight_shift, weights);
+        each_column([&](int c) INLINED {
+          held.set(c, held[c].plus(float_multiply(term(row + c * kItem), weight)));
+        });
       } else {
-        add_row(columns, width, i < 0 ? strip.target() : run.terms[i].value + shift,
-                i < 0 ? Step{run.row.place} : step, [](auto value) INLINED { return value; });
+        each_column([&](int c) INLINED { held.set(c, held[c].plus(term(row + c * kItem))); });
       }
     }
+    each_column([&](int c) INLINED { tallies.set(column + c, held[c]); });
   }
 
-  // A stride that is known to be that of an item.
-  struct Dense : Fixed<sizeof(Item)> {
-    DEVICE explicit Dense(i64) {}
-  };
+  // A few rows at a time go through all the blocks, while the next few are fetched.
+  template <bool Dense, bool Weighted>
+  DEVICE static void add_rows(const Strip& strip, Span batch, Tallies& tallies) {
+    const i64 width = strip.width;
+    Span rows = {batch.begin, batch.begin};
+    do {
+      rows = {rows.end, smaller(rows.end + kRowsTogether, batch.end)};
+      i64 column = 0;
+      const auto in_blocks_of = [&](auto block) INLINED {
+        constexpr int kWidth = int(decltype(block)());
+        for (; column + kWidth <= width; column += kWidth) {
+          add_block<kWidth, Weighted>(strip, rows, column, tallies);
+        }
+      };
+      if constexpr (Dense) {
+        in_blocks_of(Fixed<kCacheLine / sizeof(typename Base::Term)>());
+        in_blocks_of(Fixed<4>());
+      }
+      in_blocks_of(Fixed<1>());
+    } while (rows.end < batch.end);
+  }
+
+  // The usual end of a run in one piece. Gives false unless every column is exact.
+  DEVICE static bool round_if_exact(const Strip& strip, const Tallies& tallies, Item* items) {
+    const i64 width = strip.width, count = strip.run.total;
+    typename Base::Term any = 0;
+    const auto loop = [&](u64 divisor) INLINED {
+      INDEPENDENT_STEPS
+      for (i64 c = 0; c < width; ++c) {
+        const Attempt<Item> result = Fold::attempt(tallies[c].as_exact(), divisor);
+        items[c] = result.item;
+        any |= result.doubt | !tallies[c].is_exact(count);
+      }
+    };
+    strip.divisor <= 1 ? loop(1) : loop(strip.divisor);
+    return !any;
+  }
+
+  DEVICE static void add_to_states(const Strip& strip, Span batch, const Tallies& tallies) {
+    const Columns columns = strip.columns;
+    const i64 width = strip.width, count = batch.length() + 1;
+    const auto loop = [&](auto with_earlier) INLINED {
+      INDEPENDENT_STEPS
+      for (i64 c = 0; c < width; ++c) columns.set(c, with_earlier(c, tallies[c].estimate(count)));
+    };
+    if (strip.run.begins && !batch.begin) {
+      return loop([](i64, State state) INLINED { return state; });
+    }
+    loop([&](i64 c, State state) INLINED { return Fold::step(columns[c], state); });
+  }
 
   // Gives whether any column is in doubt.
   DEVICE static bool attempt(const Strip& strip, Item* items, Item* doubts) {
@@ -125,6 +180,7 @@ template <class Fold> struct RunLoops : Reading<Fold> {
             prefetch(slot[kTermsAhead].value, first);
             const char *const row = slot->value + shift, *const weight = slot->place + weight_shift;
             for (i64 k = 1; k < taken; ++k) {
+              prefetch(slot[kTermsAhead].value, shift + chosen[k] * step);
               sums[k].add(Base::weighed(row + chosen[k] * step, weight, weights));
             }
           }
@@ -138,21 +194,39 @@ template <class Fold> struct RunLoops : Reading<Fold> {
     }
   }
 
-  template <class Step> struct FoldStrip {
+  DEVICE static void write(const Strip& strip, const Item* items) {
+    char* const target = strip.target();
+    const i64 step = strip.run.row.place;
+    if (step == kItem && strip.width > 1) return void(memcpy(target, items, strip.width * kItem));
+    for (i64 c = 0; c < strip.width; ++c) store(target + c * step, items[c]);
+  }
+
+  template <bool Dense> struct FoldStrip {
     DEVICE static void run(const Strip& strip) {
-      const Axis row = strip.run.row;
-      add_rows(strip, Step(row.value));
-      if (!strip.run.ends || !strip.run.total) return;
-      Item items[kRunColumns], doubts[kRunColumns];
+      const Run& run = strip.run;
+      alignas(kCacheLine) Tallies tallies;
+      alignas(kCacheLine) Item items[kRunColumns], doubts[kRunColumns];
+      const bool has_result = run.ends && run.total;
+      const bool is_one_batch = has_result && run.begins && run.count <= kRowsInTally;
+      Span batch = {0, 0};
+      do {
+        batch = {batch.end, smaller(batch.end + kRowsInTally, run.count)};
+        if (run.weights == Weights::kNone) {
+          add_rows<Dense, false>(strip, batch, tallies);
+        } else {
+          add_rows<Dense, Base::kIsWeighable>(strip, batch, tallies);
+        }
+        if (is_one_batch && round_if_exact(strip, tallies, items)) return write(strip, items);
+        add_to_states(strip, batch, tallies);
+      } while (batch.end < run.count);
+      if (!has_result) return;
       [[maybe_unused]] const bool has_doubts = attempt(strip, items, doubts);
       if constexpr (!Fold::kIsAlwaysSure) {
         // Clearing many sums would take longer than adding a few rows.
-        const bool is_short = strip.run.total < kBatch / 8;
+        const bool is_short = run.total < kBatch / 8;
         if (has_doubts) (is_short ? settle<1> : settle<16>)(strip, items, doubts);
       }
-      char* const target = strip.target();
-      if (row.place == kItem) return void(memcpy(target, items, strip.width * kItem));
-      for (i64 c = 0; c < strip.width; ++c) store(target + c * row.place, items[c]);
+      write(strip, items);
     }
   };
 
@@ -166,11 +240,11 @@ template <class Fold> struct RunLoops : Reading<Fold> {
       // One copy with vectors is enough: the widest that this kind of processor may have.
       if constexpr (!Fold::kIsAlwaysSure && Wide == kMayHaveWideVectors) {
         if (run.row.value == kItem && run.row.place == kItem) {
-          run_widest<FoldStrip<Dense>>(strip);
+          run_widest<FoldStrip<true>>(strip);
           continue;
         }
       }
-      run_plain<FoldStrip<i64>>(strip);
+      run_plain<FoldStrip<false>>(strip);
     }
   }
 };

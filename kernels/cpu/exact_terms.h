@@ -10,6 +10,24 @@
 
 #define NOT_INLINED __attribute__((noinline))
 
+// Whether additions were exact, in half the arithmetic that their errors would take: taking the
+// larger term from a sum never rounds.
+class Exactness {
+ public:
+  DEVICE double add(double a, double b) {
+    const double sum = a + b;
+    differences_ |= (bit_cast<u64>(sum - a) ^ bit_cast<u64>(b)) |
+                    (bit_cast<u64>(sum - b) ^ bit_cast<u64>(a));
+    return sum;
+  }
+
+  // A zero may come back with the other sign.
+  DEVICE bool holds() const { return !(differences_ & ~Float64::kSign); }
+
+ private:
+  u64 differences_ = 0;
+};
+
 template <class Format> class FullSum {
   using Term = Digits<typename Format::Wide>;
 

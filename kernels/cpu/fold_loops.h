@@ -128,6 +128,7 @@ template <class Fold> struct LoopsOf {
   template <int Width, bool Weighted> DEVICE static void fold_block(const Run& run, i64 column) {
     char* const target = run.target + column * run.row.place;
     const i64 shift = run.value_shift + column * run.row.value;
+    const i64 ahead = terms_ahead(run.row.extent * kItem);
     Held held[Width];
     if (!run.begins) {
       memcpy(held, run.states + column, sizeof(held));
@@ -137,7 +138,7 @@ template <class Fold> struct LoopsOf {
       for (int c = 0; c < Width; ++c) held[c] = bit_cast<Held>(Fold::identity());
     }
     for (const Slot *slot = run.terms, *const end = slot + run.count; slot < end; ++slot) {
-      const char* const later = slot[kTermsAhead].value;
+      const char* const later = slot[ahead].value;
       for (i64 line = 0; line < Width * kItem; line += kCacheLine) prefetch(later, shift + line);
       if (Width > 1) prefetch(later, shift + Width * kItem - 1);
       const char* const row = slot->value + shift;
@@ -229,7 +230,7 @@ template <class Fold> struct LoopsOf {
   static FoldLoops table(std::string_view name) {
     FoldLoops loops = {name, sizeof(Item), sizeof(Cell), Fold::kOrderFree, kIsDirect,
                        kIsExtreme<Fold>, {}, {items_into_cells, rows_into_cells},
-                       start_cells, finish_cells, {}, fold_thin_segments};
+                       start_cells, finish_cells, {}, {fold_thin_segments, fold_thin_segments}};
     for (const bool wide : {false, true}) {
       loops.fold_run[wide] = vectorised<FoldRun, Run>(wide);
       if constexpr (kIsDirect) {

@@ -12,22 +12,16 @@ struct Cells {
   i64 table_count, table_bytes;  // threads may each have a table, one after another
 };
 
-// An exact sum may leave places in doubt once its cells are finished. They share some room, in
-// which one more walk collects their updates.
-struct DoubtLoops {
-  i64 (*room_for)(i64 places, i64 updates);
-  bool (*deal_room)(char* table, i64 places, char* room, i64 room_bytes);  // false if none needs it
-  void (*collect)(const Rows&);
-  void (*finish)(const Cells&);
-};
-
 // What each position's row is multiplied by.
 enum class Weights { kNone, kItems, kStates };
 
 // How many columns' states are kept between two pieces of a run.
 constexpr i64 kRunColumns = 512;
 constexpr i64 kRunStateWords = 3 * (kRunColumns + 24);  // the gaps keep three fields off one set
-constexpr i64 kTermsAhead = 16;
+constexpr i64 kTermsAhead = 32;
+
+// How many terms ahead to fetch: far enough to hide the wait, but not so far as to fill the cache.
+DEVICE i64 terms_ahead(i64 row_bytes) { return row_bytes <= 512 ? kTermsAhead : kTermsAhead / 2; }
 
 // All the terms of a run that came in pieces, for an exact sum that must read them again.
 struct WholeRun {
@@ -80,6 +74,8 @@ struct ThinSegments {
   Fill fill;
 };
 
+struct SumLoops;
+
 struct FoldLoops {
   std::string_view name;  // as folds.h spells it
   i64 item_size, cell_size;
@@ -91,8 +87,8 @@ struct FoldLoops {
   void (*start_cells)(const Cells&);
   void (*finish_cells)(const Cells&);
   void (*fold_run[2])(const Run&);
-  void (*fold_thin_segments)(const ThinSegments&);
-  const DoubtLoops* doubts = nullptr;
+  void (*fold_thin_segments[2])(const ThinSegments&);
+  const SumLoops* sums = nullptr;  // an exact sum of floats has these in place of cells
 };
 
 template <size_t Count>

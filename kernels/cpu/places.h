@@ -58,7 +58,8 @@ struct Lines {
   bool are_packed = false;
 
   Lines() = default;
-  Lines(const IndexMap& map, i64 item_size, i64 bytes, const Tuning& tuning) {
+  // Where whole lines can be had, it makes at least the `wanted` parts.
+  Lines(const IndexMap& map, i64 item_size, i64 bytes, const Tuning& tuning, i64 wanted = 0) {
     const Nest& nest = map.nest;
     for (; axis < nest.axes.size(); ++axis) {
       const Axis line = nest.axes[axis];
@@ -71,7 +72,8 @@ struct Lines {
       const i64 strips = ceil_div(places * item_size, tuning.part_bytes);
       are_packed = is_last && line.index && !map.selector.integers.are_bools && strips > 1 &&
                    strips <= 2 * most && places <= 8 * nest.size();
-      parts = smaller(most, are_packed ? larger(strips, tuning.threads) : tuning.parts_for(bytes));
+      const i64 unpacked = larger(tuning.parts_for(bytes), is_last ? 0 : wanted);
+      parts = smaller(most, are_packed ? larger(strips, tuning.threads) : unpacked);
       if (parts > 1) return;
     }
     *this = {};

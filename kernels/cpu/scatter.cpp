@@ -1,15 +1,20 @@
-// A scatter is cut into parts that share no place, and each part is written in one of three ways:
+// A scatter is cut into parts that share no place, and each part is written in one of four ways:
 //
 // In place, where an item can be its own state. Threads within a part each own some places.
 // Through cells, a table with a state for every place, where rows are narrow and places few.
+// As sparse sums, where an exact sum has narrow rows and many places.
 // Sorted by place, otherwise. That needs memory only for the updates, and writes each place once.
 #include "scatter.h"
 
 #include "moves.h"
 #include "pool.h"
 #include "sorted_fold.h"
+#include "sparse_sums.h"
+#include "sum_table.h"
 
 namespace {
+
+constexpr i64 kNearestSums = (32 << 10) / kSumBytes;
 
 bool walks_both_alike(const Nest& nest) {
   return std::all_of(nest.axes.begin(), nest.axes.end(),
@@ -40,7 +45,10 @@ Scatter::Scatter(const IndexMap& map, i64 item_size, const Nest& initial, Writin
   bytes_ = places ? bytes_walked(map_.nest, word_) : 0;
   if (!bytes_) return;
 
-  lines_ = Lines(map_, word_, bytes(), tuning);
+  // A table of sums is cleared, added to and read, so it had better stay in the nearest cache.
+  const bool has_sums = writing.fold && writing.fold->sums;
+  const i64 small_tables = smaller(places / kNearestSums, map_.nest.size() / kBatch);
+  lines_ = Lines(map_, word_, bytes(), tuning, has_sums ? small_tables : 0);
   const IndexMap first = lines_.part(map_, 0);
   if (lines_.parts > 1) {
     outer_threads_ = smaller(lines_.parts, tuning.threads_for(bytes()));
@@ -64,16 +72,24 @@ void Scatter::choose_way(const IndexMap& part) {
   const i64 tables =
       fold && fold->is_order_free ? std::clamp<i64>(updates / places / 4, 0, threads) : 0;
   const bool tables_pay = tables > 1 || (tables && fold->is_slow_directly);
-  if (is_narrow && (is_direct ? tables_pay : places <= tuning_.table_places * updates)) {
+  // Sums are started and finished by vectors, which makes a table in the cache cheaper still.
+  const bool is_cheap = fold && fold->sums && places * word_ <= tuning_.part_bytes;
+  const i64 most_places = tuning_.table_places * updates * (is_cheap ? 4 : 1);
+  if (is_narrow && (is_direct ? tables_pay : places <= most_places)) {
     way_ = Way::kThroughCells;
     inner_threads_ = larger<i64>(tables, 1);
-    if (fold->doubts) doubt_bytes_ = in_whole_lines(fold->doubts->room_for(places, updates));
-    part_scratch_ = inner_threads_ * in_whole_lines(places * fold->cell_size) + doubt_bytes_;
+    table_bytes_ = fold->sums ? sum_table_bytes(places) : in_whole_lines(places * fold->cell_size);
+    part_scratch_ = inner_threads_ * table_bytes_;
+    if (fold->sums) part_scratch_ += in_whole_lines(fold->sums->room_for(places, updates));
+  } else if (is_narrow && fold && fold->sums && suits_sparse_sums(part)) {
+    way_ = Way::kSparseSums;
+    part_scratch_ = sparse_sums_scratch(part, *fold, within_part_);
   } else if (!is_direct) {
     way_ = Way::kSorted;
-    part_scratch_ = in_whole_lines(sorted_fold_scratch(part));
-  } else if (!is_narrow || places * word_ > 2 * tuning_.part_bytes) {
-    // Every owner reads every index, so narrow rows cannot keep many busy.
+    part_scratch_ = in_whole_lines(sorted_fold_scratch(part, within_part_));
+  } else if (!is_narrow) {
+    // Every owner reads every index and picks out its own, which takes longer than writing a narrow
+    // row does. Slightly wider ones cannot keep many busy.
     inner_threads_ = smaller(threads, larger<i64>(2, row_bytes / 16));
   }
 }
@@ -102,6 +118,8 @@ void Scatter::write(IndexMap part, char* scratch) const {
   switch (way_) {
     case Way::kInPlace: return write_in_place(part);
     case Way::kThroughCells: return fold_through_cells(part, scratch);
+    case Way::kSparseSums:
+      return sparse_sums(part, *writing_.fold, writing_.include_self, within_part_, scratch);
     case Way::kSorted:
       return sorted_fold(part, *writing_.fold, writing_.include_self, within_part_, scratch);
   }
@@ -119,7 +137,13 @@ void Scatter::write_in_place(const IndexMap& part) const {
 // Several tables mean that the fold is order-free, so any share of the updates will do for each.
 void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
   const FoldLoops& fold = *writing_.fold;
-  const i64 tables = inner_threads_, table_bytes = (part_scratch_ - doubt_bytes_) / tables;
+  const i64 tables = inner_threads_, table_bytes = table_bytes_;
+  if (fold.sums) {
+    const bool owns_places = initial_.size() || lines_.are_packed;
+    char* const room = scratch + tables * table_bytes;
+    const Summing summing = {fold, writing_.include_self, owns_places, tables, scratch, room};
+    return sum_through_tables(part, summing, within_part_);
+  }
   const Nest pairs = part.redirect(scratch, fold.cell_size);
   const auto each_line = [&](void (*loop)(const Cells&)) {
     share_nest(pairs, tables * table_bytes, within_part_, [&](Nest some, i64) {
@@ -136,12 +160,4 @@ void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
     walk(some, part.selector, fold.into_cells, &everything);
   });
   each_line(fold.finish_cells);
-
-  char* const room = scratch + tables * table_bytes;
-  if (!fold.doubts || !fold.doubts->deal_room(scratch, pairs.size(), room, doubt_bytes_)) return;
-  const Axis row = pop_row(part.nest);
-  const Owner everything;
-  each_batch(part.nest, part.selector, &everything,
-             [&](const Slot* slots, i64 count) { fold.doubts->collect({slots, count, row, {}}); });
-  each_line(fold.doubts->finish);
 }

@@ -19,7 +19,7 @@ class Scatter {
   void run(char* scratch) const;
 
  private:
-  enum class Way { kInPlace, kThroughCells, kSorted };
+  enum class Way { kInPlace, kThroughCells, kSparseSums, kSorted };
 
   void choose_way(const IndexMap& part);
   void write(IndexMap part, char* scratch) const;
@@ -35,5 +35,5 @@ class Scatter {
   bool copies_by_part_ = false;
   i64 item_size_, word_, bytes_;
   i64 outer_threads_ = 1, inner_threads_ = 1, packed_bytes_ = 0, part_scratch_ = 0;
-  i64 doubt_bytes_ = 0;  // at the end of a part's scratch
+  i64 table_bytes_ = 0;
 };

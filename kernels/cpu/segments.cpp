@@ -137,13 +137,12 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
   });
 }
 
-void fold_items(const Segments& all, Span segments, Cursor at) {
+void fold_items(const Segments& all, Span segments, Cursor at, const Tuning& tuning) {
+  const auto fold = all.fold->fold_thin_segments[tuning.wide_vectors];
   each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
-    all.fold->fold_thin_segments({offsets, count, at.value, all.rows,
-                                  {all.indices.first, all.indices.step},
-                                  all.indices.integers.item_size, {at.index, all.weight_step},
-                                  all.weights, at.place + first * all.out_step, all.out_step,
-                                  all.fill});
+    fold({offsets, count, at.value, all.rows, {all.indices.first, all.indices.step},
+          all.indices.integers.item_size, {at.index, all.weight_step}, all.weights,
+          at.place + first * all.out_step, all.out_step, all.fill});
   });
 }
 
@@ -161,7 +160,7 @@ void fold_part(const Segments& all, Span segments, Nest columns, const Tuning& t
   const bool is_signed = all.indices.integers.is_signed;
   const bool is_thin = row.extent == 1 && (index_size % 8 == 0 || (index_size == 4 && is_signed));
   columns.each([&](Cursor at) {
-    if (is_thin) return fold_items(all, segments, at);
+    if (is_thin) return fold_items(all, segments, at, tuning);
     for (i64 column = 0; column < row.extent; column += kRunColumns) {
       Axis strip = row;
       strip.extent = smaller(kRunColumns, row.extent - column);

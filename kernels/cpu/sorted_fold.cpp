@@ -4,56 +4,43 @@
 #include "sorted_fold.h"
 
 #include <functional>
+#include <tuple>
 
-#include "pool.h"
+#include "counting_sort.h"
 
 namespace {
 
-struct Buckets {
-  const char* lowest;
+i64 most_buckets(const IndexMap& slots) {
+  return smaller(slots.nest.size(), 2 * slots.places().size());
+}
+
+// No more than there are slots, whatever the threads.
+i64 most_counters(const IndexMap& slots, const Tuning& tuning) {
+  return smaller(slots.nest.size(), tuning.threads * most_buckets(slots));
+}
+
+CountingSort fill_buckets(const IndexMap& slots, const Tuning& tuning, Slot* sorted) {
+  const Reach reach(slots);
   int shift = 0;
-  i64 count;
-
-  explicit Buckets(const IndexMap& slots) {
-    const Nest places = slots.places();
-    i64 span = 0;
-    lowest = places.start.place;
-    for (const Axis& axis : places.axes) {
-      lowest += smaller<i64>(0, (axis.extent - 1) * axis.place);
-      span += (axis.extent - 1) * std::abs(axis.place);
-    }
-    while (span >> shift >= most_for(slots)) ++shift;
-    count = (span >> shift) + 1;
-  }
-
-  static i64 most_for(const IndexMap& slots) {
-    return smaller(slots.nest.size(), 2 * slots.places().size());
-  }
-
-  i64 of(const Slot& slot) const { return (slot.place - lowest) >> shift; }
-};
-
-// Leaves in `ends` where each bucket ends.
-void fill_buckets(const IndexMap& slots, const Buckets& buckets, i64* ends, Slot* sorted) {
-  const Owner everything;
-  std::fill_n(ends, buckets.count, 0);
-  each_batch(slots.nest, slots.selector, &everything, [&](const Slot* batch, i64 count) {
-    for (i64 i = 0; i < count; ++i) ++ends[buckets.of(batch[i])];
-  });
-  i64 total = 0;
-  for (i64 b = 0; b < buckets.count; ++b) total += std::exchange(ends[b], total);
-  // Indices may change between the two passes. Then some slots stay empty, and others are lost.
-  std::fill_n(sorted, total + kTermsAhead, Slot{});
-  each_batch(slots.nest, slots.selector, &everything, [&](const Slot* batch, i64 count) {
-    for (i64 i = 0; i < count; ++i) {
-      if (i + 16 < count) {
-        prefetch(reinterpret_cast<char*>(sorted + ends[buckets.of(batch[i + 16])]));
-      }
-      i64& end = ends[buckets.of(batch[i])];
-      if (end < total) sorted[end++] = batch[i];
-    }
-  });
-  for (i64 b = 1; b < buckets.count; ++b) ends[b] = larger(ends[b], ends[b - 1]);
+  while (reach.bytes >> shift >= most_buckets(slots)) ++shift;
+  const i64 buckets = (reach.bytes >> shift) + 1, count = slots.nest.size();
+  const i64 threads = tuning.threads_for(count * sizeof(Slot));
+  CountingSort sort = {buckets, smaller(threads, most_counters(slots, tuning) / buckets),
+                       reinterpret_cast<i64*>(sorted + count + kTermsAhead)};
+  const auto list = [&, lowest = reach.lowest](const Nest& some, auto use) {
+    const Owner everything;
+    each_batch(some, slots.selector, &everything, [=](const Slot* batch, i64 length) {
+      // Copies, since the compiler must take it that any store may change the originals.
+      const auto [take, origin, bits] = std::tuple(use, lowest, shift);
+      for (i64 i = 0; i < length; ++i) take((batch[i].place - origin) >> bits, batch[i]);
+    });
+  };
+  sort.run(
+      slots.nest, list,
+      [=](Span span) { memset(sorted + span.begin, 0, span.length() * sizeof(Slot)); },
+      [=](i64 position, const Slot& slot) INLINED { sorted[position] = slot; });
+  std::fill_n(sorted + sort.start_of(buckets), kTermsAhead, Slot{});
+  return sort;
 }
 
 // Most buckets are in order already, or hold a slot or two.
@@ -85,31 +72,29 @@ void fold_runs(const Slot* first, const Slot* last, Axis row, void (*fold_run)(c
 
 }  // namespace
 
-i64 sorted_fold_scratch(const IndexMap& map) {
+i64 sorted_fold_scratch(const IndexMap& map, const Tuning& tuning) {
   IndexMap slots = map;
   pop_row(slots.nest);
   return (slots.nest.size() + kTermsAhead) * sizeof(Slot) +
-         Buckets::most_for(slots) * sizeof(i64);
+         most_counters(slots, tuning) * sizeof(i64);
 }
 
 void sorted_fold(const IndexMap& map, const FoldLoops& fold, bool include_self,
                  const Tuning& tuning, char* scratch) {
   IndexMap slots = map;
   const Axis row = pop_row(slots.nest);
-  const Buckets buckets(slots);
   Slot* const sorted = reinterpret_cast<Slot*>(scratch);
-  i64* const ends = reinterpret_cast<i64*>(sorted + slots.nest.size() + kTermsAhead);
-  fill_buckets(slots, buckets, ends, sorted);
+  const CountingSort sort = fill_buckets(slots, tuning, sorted);
 
   const i64 bytes = bytes_walked(map.nest, fold.item_size), threads = tuning.threads_for(bytes);
-  const i64 parts = smaller(buckets.count, tuning.parts_for(bytes));
-  const auto start_of = [&](i64 bucket) { return sorted + (bucket ? ends[bucket - 1] : 0); };
+  const i64 parts = smaller(sort.buckets, tuning.parts_for(bytes));
+  const auto start_of = [&](i64 bucket) { return sorted + sort.start_of(bucket); };
   share(parts, threads, [&](i64 part, i64) {
-    const auto [begin, end] = part_of(buckets.count, part, parts);
+    const auto [begin, end] = part_of(sort.buckets, part, parts);
     for (i64 b = begin; b < end; ++b) sort_by_place(start_of(b), start_of(b + 1));
   });
   share(parts, threads, [&](i64 part, i64) {
-    const auto [begin, end] = part_of(buckets.count, part, parts);
+    const auto [begin, end] = part_of(sort.buckets, part, parts);
     fold_runs(start_of(begin), start_of(end), row, fold.fold_run[tuning.wide_vectors],
               include_self);
   });

@@ -7,7 +7,15 @@
 template <class Loop, class Args> void run_plain(const Args& args) { Loop::run(args); }
 
 #ifdef __x86_64__
-template <class Loop, class Args> __attribute__((target("avx2"))) void run_avx2(const Args& args) {
+// GCC would copy a few vectors by halves, and a load of a whole one would then wait for both.
+// Before GCC 12, that attribute would undo the command line's options.
+#if defined(__clang__) || __GNUC__ < 12
+#define WITH_AVX2 __attribute__((target("avx2")))
+#else
+#define WITH_AVX2 __attribute__((target("avx2"), optimize("no-tree-loop-distribute-patterns")))
+#endif
+
+template <class Loop, class Args> WITH_AVX2 void run_avx2(const Args& args) {
   Loop::run(args);
 }
 
@@ -26,11 +34,14 @@ template <class Loop, class Args> void run_widest(const Args& args) { run_plain<
 template <class Loop, class Args> auto vectorised(bool) { return run_plain<Loop, Args>; }
 #endif
 
-// GCC would unroll a loop of 16 before its vectoriser sees it, and it would stay scalar.
+// GCC would unroll a loop of 16 before its vectoriser sees it, and it would stay scalar. These are
+// for loops that come to at most eight vectors, and two.
 #ifdef __clang__
 #define VECTORISE_FIRST
+#define VECTORISE_SHORT
 #else
 #define VECTORISE_FIRST _Pragma("GCC unroll 8")
+#define VECTORISE_SHORT _Pragma("GCC unroll 2")
 #endif
 
 // No step of the loop reads what another writes.

@@ -18,6 +18,7 @@ void locate(Cursor at, Axis axis, const Selector& selector, Slot* __restrict slo
                                              axis.extent, room);
     for (i64 i = 0; i < axis.extent; ++i) {
       Slot slot = c ? slots[i] : Slot{at.moved(axis, i).place, at.moved(axis, i).value};
+      prefetch(keys.first, (i + kItemsAhead) * keys.step);
       u64 index = keys[i];
       const bool is_kept = bounds.admit(index) && (!c || slot.place);
       slot.place = is_kept ? slot.place + i64(index) * stride : nullptr;
@@ -68,7 +69,8 @@ void walk_tuples(Nest nest, const Selector& selector, const Loops& loops, Fill f
         }
       }
       loops.items({{at.place + lowest, reinterpret_cast<char*>(distances), at.value},
-                   {count, line.place, 8, line.value}, {{kIgnored}, unit}, fill, at.place, 0});
+                   {count, line.place, 8, line.value}, {{kIgnored}, unit}, fill, at.place, 0,
+                   loops.context});
     }
   });
 }
@@ -80,7 +82,7 @@ void walk_mask(Nest nest, const Loops& loops) {
   nest.each([&](Cursor at) {
     each_true(at.index, line, found, [&](i64 count) {
       loops.items({{at.place, reinterpret_cast<char*>(found), at.value}, {count, 0, 8, 0},
-                   {{u64(line.extent)}, line.place}, {}, at.place, 0});
+                   {{u64(line.extent)}, line.place}, {}, at.place, 0, loops.context});
     });
   });
 }
@@ -113,7 +115,7 @@ void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* 
   const Axis row = pop_row(nest);
   if (row.extent > 1 || !selector.components.size() || (owner && owner->count > 1)) {
     return each_batch(nest, selector, owner, [&](const Slot* slots, i64 count) {
-      loops.rows({slots, count, row, fill});
+      loops.rows({slots, count, row, fill, loops.context});
     });
   }
   if (selector.components.size() > 1) return walk_tuples(nest, selector, loops, fill);
@@ -139,7 +141,7 @@ void walk(Nest nest, const Selector& selector, const Loops& loops, const Owner* 
       values.fetch(at.value, indices.rows * across.value);
     }
     for (i64 done = 0; done < line.extent; done += most) {
-      Items items = {at.moved(line, done), line, component, fill, at.place, 0};
+      Items items = {at.moved(line, done), line, component, fill, at.place, 0, loops.context};
       if (next_step) {
         items.next_line = at.place + line_bytes + done / 4 * next_step;
         items.next_step = next_step;

@@ -46,6 +46,7 @@ struct Items {
   // The places of the next line, to be fetched `next_step` bytes further on every fourth item.
   const char* next_line;
   i64 next_step;
+  void* context = nullptr;
 };
 
 constexpr i64 kItemsAhead = 256;
@@ -60,11 +61,13 @@ struct Rows {
   i64 count;
   Axis row;
   Fill fill;
+  void* context = nullptr;
 };
 
 struct Loops {
   void (*items)(const Items&);
   void (*rows)(const Rows&);
+  void* context = nullptr;  // which both are given
 };
 
 // Which slots a thread takes. Each place has one owner, which applies all its updates in order.
