@@ -53,9 +53,12 @@ def _setting(name: str, x: HostArray, key: Any, updates: Any) -> Job:
 
 
 def jobs(side: int) -> Iterator[Job]:
-    """`x` is a square of float32, and most lists hold half as many indices as it has items."""
+    """`x` is a square of float32, and most lists hold half as many indices as it has items.
+
+    Its values are whole numbers, so that NumPy's sums are exact too.
+    """
     random = np.random.default_rng(0)
-    x, count = random.standard_normal((side, side), np.float32), side * side // 2
+    x, count = random.integers(-999, 999, (side, side)).astype(np.float32), side * side // 2
     rows = random.integers(side, size=side)
     i, j = random.integers(side, size=(2, count))
     flat, places, values = x.reshape(-1), i * side + j, x.reshape(-1)[:count]

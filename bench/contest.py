@@ -40,6 +40,7 @@ class Contender:
     clock: Clock = host_clock
     setting: Callable[[], AbstractContextManager[Any]] = nullcontext
     is_checked: bool = True
+    own_answer: Callable[[HostCall], HostArray] | None = None  # if it is to differ from the others'
 
     @property
     def is_ours(self) -> bool:
@@ -73,14 +74,32 @@ class WrongResultError(Exception):
     pass
 
 
-def our_idiom(call: HostCall, **options: str) -> list[Run]:
+def our_idiom(call: HostCall, **options: Any) -> list[Run]:
     return [partial(getattr(gpuidx, call.function), *call.args, **call.kwargs, **options)]
 
 
-def right_answer(call: HostCall) -> HostArray:
-    """NumPy's idioms fold in order too, once float16 is widened."""
-    wide = call.map_arrays(lambda a: a.astype(np.float32 if a.dtype == np.float16 else a.dtype))
-    return flattened(wide.run(NumPyLikePeer(np))[0](), np.asarray).astype(call.args[0].dtype)
+def sums_floats(call: HostCall) -> bool:
+    usual = "add" if call.function == "segment_reduce" else None
+    return call.kwargs.get("reduction", usual) == "add" and call.args[0].dtype.kind == "f"
+
+
+def in_order(call: HostCall) -> list[Run]:
+    """gpuidx with ``exact=False``, if that makes a difference."""
+    return our_idiom(call, exact=False) if sums_floats(call) else []
+
+
+def right_answer(call: HostCall, exact: bool = True) -> HostArray:
+    """NumPy's first idiom adds in order. In float64 that is exact, for the workloads' values."""
+    dtype = call.args[0].dtype
+    if (weights := call.kwargs.get("weights")) is not None:
+        x, offsets = call.args
+        products = (x[call.kwargs["indices"]].T * weights).T
+        call = call._replace(args=(products, offsets), kwargs={})
+    least = np.float64 if exact and sums_floats(call) else np.float32
+    wide = call.map_arrays(
+        lambda a: a.astype(np.result_type(a, least) if a.dtype.kind == "f" else a.dtype)
+    )
+    return flattened(wide.run(NumPyLikePeer(np))[0](), np.asarray).astype(dtype)
 
 
 def flattened(result: Any, fetch: Callable[[Any], Any]) -> Any:
@@ -102,7 +121,8 @@ def hold(
                     continue
                 run, seconds = _fastest(contender, idioms, pace)
                 if contender.is_checked:
-                    _check(contender, _twice(contender, call, idioms, run), wanted, score)
+                    answer = contender.own_answer(call) if contender.own_answer else wanted
+                    _check(contender, _twice(contender, call, idioms, run), answer, score)
             ready.append((contender, run, max(1, int(pace.turn_seconds / seconds)), score))
         except Exception as error:
             score.problem = f"{type(error).__name__}: {error}"

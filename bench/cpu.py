@@ -23,10 +23,11 @@ from gpuidx.conformance._calls import HostCall, owner_of
 from gpuidx.conformance._machine import processor
 
 PACE = Pace(rounds=9, turn_seconds=0.02, idle_seconds=0.03, most_seconds=1.5)
-OURS, ALONE = "gpuidx", "gpuidx without its compiled loops"
+OURS, ORDERED, ALONE = "gpuidx", "gpuidx, exact=False", "gpuidx without its compiled loops"
 USUAL_PEERS = ("NumPy", "torch", "ORT", "JAX")
 RATIOS: report.Ratios = {
     "Speed-up over the fastest peer": ((*USUAL_PEERS, "SciPy"), OURS),
+    "The same, exact=False": ((*USUAL_PEERS, "SciPy"), ORDERED),
     "Speed-up over NumPy": (["NumPy"], OURS),
     "The same, without compiled loops": (["NumPy"], ALONE),
 }
@@ -40,6 +41,7 @@ def laid_out_alike(array: HostArray) -> HostArray:
 
 def contenders(peers: Sequence[str]) -> list[Contender]:
     alone = partial(settings.override, compiled=False)
+    ordered_answer = partial(contest.right_answer, exact=False)
     others = [
         Contender("NumPy", lambda call: call.run(NumPyLikePeer(np)), laid_out_alike),
         Contender(
@@ -51,6 +53,7 @@ def contenders(peers: Sequence[str]) -> list[Contender]:
     ]
     return [
         Contender(OURS, contest.our_idiom, laid_out_alike),
+        Contender(ORDERED, contest.in_order, laid_out_alike, own_answer=ordered_answer),
         Contender(ALONE, contest.our_idiom, laid_out_alike, setting=alone),
         *(peer for peer in others if peer.name in peers),
     ]

@@ -1,25 +1,31 @@
-"""What exact=True costs on the CPU: its time over the ordered fold's, on easy and on hard data."""
+"""What exact sums cost on the CPU: their time over that of exact=False, on easy and hard data."""
 
 import argparse
+import statistics
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+import gpuidx
 from bench import contest
 from bench.contest import Contender, Pace
-from bench.peers import Run
 from bench.tables import markdown
 from gpuidx._backends.cpu import settings
 from gpuidx._backends.cpu.compiled import describe_engine
 from gpuidx._rules.types import HostArray
 from gpuidx.conformance._calls import HostCall, call
-from gpuidx.conformance._cases.builders import with_options
 from gpuidx.conformance._machine import processor
 
 PACE = Pace(rounds=7, turn_seconds=0.02, idle_seconds=0.01, most_seconds=0.5)
-DTYPES = ("float32", "float64")
-DATA = ("normal", "any size", "cancelling")
+COLUMNS = [
+    ("float16", "normal"),
+    *(
+        (dtype, data)
+        for data in ("normal", "log-normal", "any size", "cancelling")
+        for dtype in ("float32", "float64")
+    ),
+]
 
 
 class Inputs:
@@ -41,9 +47,13 @@ class Inputs:
         return np.concatenate([first, second], axis)
 
     def _values(self, shape: tuple[int, ...]) -> HostArray:
-        values = self._random.standard_normal(shape, self._dtype)  # type: ignore[call-overload]
+        values = self._random.standard_normal(shape).astype(self._dtype)
         if self._data == "normal":
             return values
+        if self._data == "log-normal":  # three deviations each way span 12 decades
+            return np.copysign(100 ** self._random.standard_normal(shape), values).astype(
+                self._dtype
+            )
         # Short of both ends, so that the ordered fold meets no infinity and no slow subnormal.
         reach = np.finfo(self._dtype).maxexp - 28
         return np.ldexp(values, self._random.integers(-reach, reach, shape, np.int32))
@@ -56,6 +66,13 @@ def _scatter(
     updates = make.halves(count, *row)
     x, indices = np.zeros((places, *row), updates.dtype), np.tile(make.indices(places, count), 2)
     return call("scatter", x, indices, updates, reduction=reduction)
+
+
+def _sparse_adds(make: Inputs) -> HostCall:
+    """Most places that get a value get no other, so here nothing cancels."""
+    updates = make.halves(make.count(10**6))
+    x = np.zeros(make.count(30 * 10**6), updates.dtype)
+    return call("scatter", x, make.indices(len(x), len(updates)), updates, reduction="add", out=x)
 
 
 def _elements(make: Inputs) -> HostCall:
@@ -89,25 +106,22 @@ JOBS: dict[str, Callable[[Inputs], HostCall]] = {
     "Sparse matrix x vector, 2M entries": partial(_bags, 100_000, 20, (), True),
     "1-D segments, 40k of 100": partial(_segments, 40_000, 100, ()),
     "Pooling, 32 of 2,048 x 128": partial(_segments, 32, 2048, (128,)),
+    "In place: 2M adds into 30M": _sparse_adds,
 }
 
 
-def cost(made: HostCall, pace: Pace, checks: bool) -> str:
+def cost(made: HostCall, pace: Pace, checks: bool) -> float:
     """The right answer is the NumPy engine's, which sums by another method."""
-
-    def exact(given: HostCall) -> list[Run]:
-        return contest.our_idiom(with_options(given, exact=True))
-
     with settings.override(compiled=False):
-        wanted = exact(made)[0]() if checks else np.empty(0)
+        wanted = made.map_arrays(np.copy).run(gpuidx) if checks else np.empty(0)
     entered = [
-        Contender("ordered", contest.our_idiom, np.asarray, is_checked=False),
-        Contender("gpuidx", exact, np.asarray, is_checked=checks),
+        Contender("ordered", partial(contest.our_idiom, exact=False), is_checked=False),
+        Contender("gpuidx", contest.our_idiom, is_checked=checks),
     ]
     ordered, ours = contest.hold(made, wanted, entered, pace).values()
     if not (ordered.seconds and ours.seconds):
         raise SystemExit(ours.problem or ordered.problem)
-    return f"{ours.seconds / ordered.seconds:.1f}"
+    return ours.seconds / ordered.seconds
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -117,14 +131,19 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("-k", default="", help="run only the jobs whose names hold this")
     options = parser.parse_args(arguments)
     pace, shrink = (contest.QUICK, 500) if options.small else (PACE, 1)
-    columns = [(dtype, data) for data in DATA for dtype in DTYPES]
-    rows = [
-        [name, *(cost(job(Inputs(*c, shrink)), pace, not options.unchecked) for c in columns)]
+    costs = {
+        name: [
+            cost(job(Inputs(*column, shrink)), pace, not options.unchecked) for column in COLUMNS
+        ]
         for name, job in JOBS.items()
         if options.k in name
-    ]
+    }
+    costs["**Geometric mean**"] = list(
+        map(statistics.geometric_mean, zip(*costs.values(), strict=True))
+    )
+    rows = [[name, *(f"{each:.1f}" for each in row)] for name, row in costs.items()]
     print(f"{processor()}, {describe_engine()}\n")
-    print(markdown(["Call", *(f"{dtype}, {data}" for dtype, data in columns)], rows))
+    print(markdown(["Call", *map(", ".join, COLUMNS)], rows))
 
 
 if __name__ == "__main__":

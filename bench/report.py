@@ -123,7 +123,11 @@ def _table(results: Results, ratios: Ratios) -> str:
         rows.append([workload.name, *(_duration(t[0]) if t else "" for t in times), *cells])
     main = [scores for workload, scores in results.items() if workload.section == "main"]
     columns = [[r for s in main if (r := _ratio(s, *pair))] for pair in ratios.values()]
-    means = [f"**{statistics.geometric_mean(each):.2f}**" if each else "" for each in columns]
+    # A mean over a few of the workloads would pass for one over all.
+    means = [
+        f"**{statistics.geometric_mean(each):.2f}**" if len(each) > len(main) / 2 else ""
+        for each in columns
+    ]
     if main:
         rows.insert(len(main), ["**Geometric mean of the above**", *[""] * len(our_names), *means])
     return markdown(["Workload", *our_names, *ratios], rows)
@@ -166,6 +170,6 @@ def _chart(results: Results, ratios: Ratios, title: str, path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=3)
+    figure.legend(loc="outside lower center", ncols=2)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpuidx"}):
         figure.savefig(path, metadata={"Date": None})

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bench import at, contest, cpu, dask, gpu, host, scaling
+from bench import at, contest, cpu, dask, gpu, host, scaling, threads
 from bench.contest import Contender
 from bench.cpu_workloads import CPU_WORKLOADS
 from bench.gpu_workloads import GPU_WORKLOADS
@@ -66,6 +66,12 @@ def test_the_hosts_cost(capsys):
 def test_at(capsys):
     at.main(["--small"])
     assert capsys.readouterr().out.count("\n| `x[") == len(list(at.jobs(32)))
+
+
+def test_threads(capsys):
+    threads.main(["--small"])
+    rows = capsys.readouterr().out.count("\n| Into ")
+    assert rows == len(threads.PLACES) * len(threads.PATTERNS)
 
 
 def test_scaling(capsys):
