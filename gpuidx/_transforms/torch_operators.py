@@ -84,7 +84,8 @@ class TorchAlgebra(Algebra):
         return array.movedim(source, target)
 
     def bits(self, array: Tensor) -> Tensor:
-        return array.detach().view(getattr(torch, f"int{8 * array.dtype.itemsize}"))
+        may_be_mapped = torch._C._are_functorch_transforms_active()
+        return (torch.ops.gpuidx.bits if may_be_mapped else _as_bits)(array.detach())
 
     def mode_of_rereading(self, mode: ParsedMode) -> ParsedMode:
         # The forward pass has checked the indices, and a second check would wait for the GPU.
@@ -97,6 +98,18 @@ class TorchAlgebra(Algebra):
         columns = [a.unbind() if m else [a] * size for a, m in zip(arrays, mapped, strict=True)]
         results = [self.results(primitive, *entry) for entry in zip(*columns, strict=True)]
         return [*map(torch.stack, zip(*results, strict=True))] or empties
+
+
+def _as_bits(floats: Tensor) -> Tensor:
+    return floats.view(getattr(torch, f"int{8 * floats.dtype.itemsize}"))
+
+
+# torch 2.11 cannot map a view as another dtype.
+_LIBRARY.define("bits(Tensor floats) -> Tensor")
+_LIBRARY.impl("bits", lambda floats: _as_bits(floats).clone(), "CompositeExplicitAutograd")
+torch.library.register_vmap(
+    "gpuidx::bits", lambda _, axes, floats: (torch.ops.gpuidx.bits(floats), *axes), lib=_LIBRARY
+)
 
 
 class _Differentiable(_SingleLevelFunction):  # type: ignore[misc]
@@ -178,7 +191,7 @@ def _over_a_batch(info: Any, axes: Any, text: str, sizes: Any, operands: Any) ->
 
 
 def _over_an_old_batch(text: str, sizes: Any, operands: Any) -> list[Tensor]:
-    """`is_grads_batched` and `vectorize=True` use torch's first `vmap`, which has its own tensors."""
+    """`is_grads_batched` and `vectorize=True` use an older `vmap`, with tensors of its own."""
     axes = [0 if each is not None and is_legacy_batchedtensor(each) else None for each in operands]
     pairs = zip(operands, axes, strict=True)
     stacked = [t if axis is None else torch._remove_batch_dim(t, 1, 0, 0) for t, axis in pairs]

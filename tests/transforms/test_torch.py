@@ -359,7 +359,7 @@ def test_a_vectorized_jacobian_equals_a_loop(name, strategy):
 def test_forward_mode_inside_a_compiled_function(backend):
     def work(x):
         product = gpuidx.scatter(x, [0, 0], gpuidx.gather(x, [1, 0]), reduction="mul")
-        return x + gpuidx.scatter(product, [1], x[:1], reduction="add")
+        return x + gpuidx.scatter(product, [1], 2 * x[:1], reduction="max")
 
     def in_place(x):
         return gpuidx.scatter(copy := x.clone(), [1], x[:1], out=copy) + x
