@@ -184,3 +184,33 @@ template <class T> struct ExactIntegerSum : FoldBase<T, Int128> {
     return {T(division.quotient ^ flip), 0};
   }
 };
+
+// The true mean of integers, as the bits of the nearest float of their size.
+template <class T> struct IntegerMeanAsFloat : ExactIntegerSum<T> {
+  DEVICE static Attempt<T> attempt(Int128 sum, u64 divisor) {
+    if constexpr (sizeof(T) == 8) {
+      return {T(rounded<Float64>(sum, divisor)), 0};
+    } else {
+      return {T(rounded<Float32>(sum, divisor)), 0};
+    }
+  }
+
+  template <class Format> DEVICE static u64 rounded(Int128 sum, u64 divisor) {
+    const u64 sign = i64(sum.high) < 0 ? Format::kSign : 0;
+    const Int128 size = sign ? Int128{~sum.low, ~sum.high} + Int128{1, 0} : sum;
+    if (!(size.low | size.high)) return 0;
+    // Doubles hold both, so their quotient is rounded once.
+    if (sizeof(T) == 8 && !size.high && !((size.low | divisor) >> 53)) {
+      return sign | bit_cast<u64>(count_to_double(size.low) / count_to_double(divisor));
+    }
+    LongDivision division = {divisor, 0, size.high, size.low};
+    int exponent = 64;  // of the quotient's last bit
+    // 55 bits are enough to round to any format.
+    while (!(division.quotient >> 54)) {
+      exponent -= division.bring_down(leading_zeros(division.quotient | 1));
+    }
+    const int zeros = leading_zeros(division.quotient);
+    const bool has_more = division.remainder || division.rest;
+    return sign | rounded_size<Format>(division.quotient << zeros, exponent + 63 - zeros, has_more);
+  }
+};

@@ -112,7 +112,7 @@ inline Segments segments_of(const Array& x, const Array& offsets, const MaybeArr
   all.out_step = stride_of(out, 0);
   if (weights) {
     all.weight_step = stride_of(*weights, 0);
-    all.weights = weights->itemsize() == x.itemsize() ? Weights::kItems : Weights::kStates;
+    all.weights = weights->itemsize() == out.itemsize() ? Weights::kItems : Weights::kStates;
   }
   all.fold = &fold;
   all.fill = fill_of(fill, out);

@@ -55,6 +55,8 @@ const FoldLoops* find_exact_fold(std::string_view name) {
       SUM(ExactSum<Float16>),     SUM(ExactSum<BFloat16>),    SUM(ExactSum<Float32>),
       SUM(ExactSum<Float64>),     MEAN(ExactSum<Float16>),    MEAN(ExactSum<BFloat16>),
       MEAN(ExactSum<Float32>),    MEAN(ExactSum<Float64>),    MEAN(ExactIntegerSum<i32>),
-      MEAN(ExactIntegerSum<u32>), MEAN(ExactIntegerSum<i64>), MEAN(ExactIntegerSum<u64>)};
+      MEAN(ExactIntegerSum<u32>), MEAN(ExactIntegerSum<i64>), MEAN(ExactIntegerSum<u64>),
+      MEAN(IntegerMeanAsFloat<i32>), MEAN(IntegerMeanAsFloat<u32>),
+      MEAN(IntegerMeanAsFloat<i64>), MEAN(IntegerMeanAsFloat<u64>)};
   return find_among(folds, name);
 }

@@ -176,10 +176,14 @@ bool segment_extreme_array(const Tuning& tuning, const Array& x, const Array& of
 bool segment_reduce_array(const Tuning& tuning, const Array& x, const Array& offsets,
                           const MaybeArray& indices, const MaybeArray& weights,
                           const MaybeArray& fill, const Array& out, const FoldLoops& fold,
-                          Mode mode, bool is_fresh) {
+                          std::string_view x_dtype, Mode mode, bool is_fresh) {
   const DefaultFloatMode float_mode;
   Fault fault = false;
   Segments all = segments_of(x, offsets, indices, weights, fill, out, fold, mode, fault);
+  if (x.itemsize() < out.itemsize()) {
+    all.widening = find_widening(x_dtype, fold);
+    if (!all.widening.stage) throw py::value_error("the loops cannot widen that dtype");
+  }
   all.is_fresh = is_fresh;
   unlocked(all.bytes(), tuning, [&] { segment_reduce(all, tuning); });
   return !fault;

@@ -1,6 +1,8 @@
 // Folding rows by segment. Threads share the segments, and the columns too where those are few.
 #include "segments.h"
 
+#include <memory>
+
 #include "extremes.h"
 #include "pool.h"
 
@@ -46,16 +48,29 @@ bool check(const Segments& all, const Tuning& tuning) {
   return !fault;
 }
 
+// The columns that are folded together.
+struct Strip {
+  i64 shift;  // from the start of a row of x
+  Axis row;
+};
+
+constexpr i64 kStagedBytes = 16 << 10;  // of widened rows, which should stay in the nearest cache
+
 // The rows of a stretch of positions, less those that are ignored. It runs on past the end of a
 // segment, so that the next one's rows can be fetched early.
 class Window {
  public:
-  explicit Window(const Segments& all) : all_(all) {}
+  Window(const Segments& all, Strip strip) : all_(all), strip_(strip) {
+    if (!all.widening.stage) return;
+    const i64 row_bytes = strip.row.extent * all.fold->item_size;
+    most_ = std::clamp<i64>(kStagedBytes / row_bytes, 1, kBatch);
+    staged_.reset(new char[most_ * row_bytes]);
+  }
 
   // Points the run at the terms from `position` on, and gives the position after them.
   i64 take(i64 position, i64 end, i64 horizon, Run& run) {
     if (position < span_.begin || position >= span_.end) {
-      fill({position, smaller(position + kBatch, larger(end, horizon))});
+      fill({position, smaller(position + most_, larger(end, horizon))});
     }
     end = smaller(end, span_.end);
     run.terms = terms_ + kept_before_[position - span_.begin];
@@ -81,9 +96,13 @@ class Window {
     }
     kept_before_[span.length()] = u16(kept);
     std::fill_n(terms_ + kept, kTermsAhead, Slot{});
+    if (staged_) all_.widening.stage(terms_, kept, strip_.shift, strip_.row, staged_.get());
   }
 
   const Segments& all_;
+  const Strip strip_;
+  i64 most_ = kBatch;
+  std::unique_ptr<char[]> staged_;
   Span span_ = {0, 0};
   Slot terms_[kBatch + kTermsAhead];
   u16 kept_before_[kBatch + 1];
@@ -91,12 +110,13 @@ class Window {
 
 struct WholeSegment final : WholeRun {
   const Segments& all;
+  const Strip strip;
   Span positions = {0, 0};
 
-  explicit WholeSegment(const Segments& segments) : all(segments) {}
+  WholeSegment(const Segments& segments, Strip columns) : all(segments), strip(columns) {}
 
   void list(BatchFunction function, const void* context) const override {
-    Window window(all);
+    Window window(all, strip);
     Run piece = {};
     for (i64 position = positions.begin; position < positions.end;) {
       position = window.take(position, positions.end, positions.end, piece);
@@ -115,10 +135,12 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
   const auto fold_run = all.fold->fold_run[tuning.wide_vectors];
   const Cursor origin = all.columns.start;
   alignas(kCacheLine) u64 states[kRunStateWords];
-  WholeSegment whole(all);
-  Run run = {nullptr, 0, at.value - origin.value, at.index - origin.index, row,
+  const Strip strip = {at.value - origin.value, row};
+  WholeSegment whole(all, strip);
+  Run run = {nullptr, 0, strip.shift, at.index - origin.index, row,
              all.weights, states, nullptr, false, true, true, 0, &whole};
-  Window window(all);
+  if (all.widening.stage) run.value_shift = 0, run.row.value = all.fold->item_size;
+  Window window(all, strip);
   each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
     const i64 horizon = offsets[count];
     for (i64 s = 0; s < count; ++s) {
@@ -138,7 +160,8 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
 }
 
 void fold_items(const Segments& all, Span segments, Cursor at, const Tuning& tuning) {
-  const auto fold = all.fold->fold_thin_segments[tuning.wide_vectors];
+  const auto fold = all.widening.stage ? all.widening.fold_thin_segments
+                                       : all.fold->fold_thin_segments[tuning.wide_vectors];
   each_offsets(all, segments, [&](Offsets offsets, i64 first, i64 count) {
     fold({offsets, count, at.value, all.rows, {all.indices.first, all.indices.step},
           all.indices.integers.item_size, {at.index, all.weight_step}, all.weights,
@@ -158,7 +181,11 @@ void fold_part(const Segments& all, Span segments, Nest columns, const Tuning& t
   const Axis row = pop_row(columns);
   const i64 index_size = all.indices.integers.item_size;
   const bool is_signed = all.indices.integers.is_signed;
-  const bool is_thin = row.extent == 1 && (index_size % 8 == 0 || (index_size == 4 && is_signed));
+  const bool has_thin_loop =
+      !all.widening.stage ||
+      (all.widening.fold_thin_segments && all.indices.count < kMostThinPositions);
+  const bool is_thin =
+      has_thin_loop && row.extent == 1 && (index_size % 8 == 0 || (index_size == 4 && is_signed));
   columns.each([&](Cursor at) {
     if (is_thin) return fold_items(all, segments, at, tuning);
     for (i64 column = 0; column < row.extent; column += kRunColumns) {

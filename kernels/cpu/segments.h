@@ -1,5 +1,5 @@
 #pragma once
-#include "fold_table.h"
+#include "widening.h"
 
 #include "../ranking.h"
 
@@ -22,6 +22,7 @@ struct Segments {
   i64 out_step, weight_step;
   Weights weights;
   const FoldLoops* fold;
+  Widening widening;  // with no functions where x has the fold's own items
   Fill fill;
   bool is_fresh;
   const Ranking* ranking;  // if there is one, out gets the rows that win the fold

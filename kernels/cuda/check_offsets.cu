@@ -1,9 +1,11 @@
-// Raises the flag if the offsets decrease or leave the list, and writes nothing else.
+// Raises the flag if the offsets decrease, leave the list, or miss an end that they must reach. It
+// writes nothing else.
 #include "offsets.cuh"
 
 struct CheckOffsetsArgs {
   u32* flag;
   Offsets offsets;
+  i64 must_cover;
 };
 
 __global__ void __launch_bounds__(kThreads)
@@ -13,5 +15,9 @@ __global__ void __launch_bounds__(kThreads)
   if (entry > offsets.segment_count) return;
   // A negative offset reads as a huge one.
   const Range raw = offsets.read(entry, smaller(entry + 1, offsets.segment_count));
-  if (raw.begin > raw.end || raw.end > offsets.position_count) raise_flag(args.flag);
+  const bool falls_short = (entry == 0 && raw.begin != 0) ||
+                           (entry == offsets.segment_count && raw.end != offsets.position_count);
+  if (raw.begin > raw.end || raw.end > offsets.position_count || (args.must_cover && falls_short)) {
+    raise_flag(args.flag);
+  }
 }

@@ -18,6 +18,7 @@ template <class Fold> struct ExactLifting {
 };
 template <class Format> struct Lifting<ExactSum<Format>> : ExactLifting<ExactSum<Format>> {};
 template <class T> struct Lifting<ExactIntegerSum<T>> : ExactLifting<ExactIntegerSum<T>> {};
+template <class T> struct Lifting<IntegerMeanAsFloat<T>> : ExactLifting<ExactIntegerSum<T>> {};
 template <class Fold> using TermsOf = typename Lifting<Fold>::Type;
 
 struct DigitTotal {

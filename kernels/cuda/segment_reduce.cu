@@ -10,6 +10,7 @@
 // shapes say that segments are few and long, each has such blocks of its own instead.
 #include "chain.cuh"
 #include "exact_sums.cuh"
+#include "narrow_items.cuh"
 #include "offsets.cuh"
 
 #include "../ranking.h"
@@ -37,6 +38,7 @@ struct SegmentReduceArgs {
   Nest<3> items;     // the row again, number by number
   i64 divides;       // an exact sum by its count
   Ranking ranking;
+  NarrowItems narrow;
 };
 
 // Stands for a weight format where there are no weights.
@@ -60,6 +62,20 @@ template <class Fold, class Word, class Weight> struct Column {
   const SegmentReduceArgs& args;
   i64 x_offset, weight_offset;
 
+  DEVICE Word read(const char* address) const {
+    if constexpr (kWidensIntegers<Weight> || kWidensFloats<Weight>) {
+      return args.narrow.read<Word>(address);
+    } else {
+      return load<Word>(address);
+    }
+  }
+
+  DEVICE Word widened(Word word) const {
+    if constexpr (kWidensIntegers<Weight>) word = args.narrow.as_integer(word);
+    if constexpr (kWidensFloats<Weight>) word = args.narrow.as_float(word);
+    return word;
+  }
+
   // Loads the terms at `first`, `first + step` and so on, as far as they lie before `end`.
   template <int N> DEVICE Terms<Word, Weight, N> load_terms(u64 first, u32 step, u64 end) const {
     Terms<Word, Weight, N> terms;
@@ -75,7 +91,7 @@ template <class Fold, class Word, class Weight> struct Column {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (!terms.found[i]) continue;
-      terms.words[i] = load<Word>(args.x + places[i]);
+      terms.words[i] = read(args.x + places[i]);
       if constexpr (kWeighs<Weight>) {
         const i64 offset = weight_offset + (first + i * step) * args.weight_step;
         terms.weights[i] = load<typename Weight::Bits>(args.weights + offset);
@@ -98,7 +114,8 @@ template <class Fold, class Word, class Weight> struct Column {
 #pragma unroll
       for (int i = 0; i < kOwnLoads; ++i) {
         if (!terms.found[i]) continue;
-        chain.append(terms.words[i], [&](auto state) { return weigh(state, terms.weights[i]); });
+        chain.append(widened(terms.words[i]),
+                     [&](auto state) { return weigh(state, terms.weights[i]); });
       }
     }
   }
@@ -107,7 +124,7 @@ template <class Fold, class Word, class Weight> struct Column {
     if constexpr (kFindsRow<Fold>) {
       return Candidate{args.ranking.of(word), ~position};
     } else {
-      return weigh(lift_at<Fold>(typename Fold::Item(word), position), weight);
+      return weigh(lift_at<Fold>(typename Fold::Item(widened(word)), position), weight);
     }
   }
 
@@ -135,7 +152,7 @@ template <class Fold, class Word, class Weight> struct Column {
     Terms<Word, Weight, N> terms = {};
 #pragma unroll
     for (int i = 0; i < N; ++i, row += step * args.x_step, weight += step * args.weight_step) {
-      terms.words[i] = load<Word>(row);
+      terms.words[i] = read(row);
       if constexpr (kWeighs<Weight>) terms.weights[i] = load<typename Weight::Bits>(weight);
     }
 #pragma unroll
