@@ -11,7 +11,8 @@ from gpuidx._ops.at import at
 from gpuidx._ops.extremes import segment_argmax, segment_argmin
 from gpuidx._ops.gathers import gather, gather_elements, gather_nd, take, take_along_axis
 from gpuidx._ops.scatters import scatter, scatter_along_axis, scatter_elements, scatter_nd
-from gpuidx._ops.segments import Groups, group, segment_reduce
+from gpuidx._ops.groups import Groups, group
+from gpuidx._ops.segments import segment_reduce
 from gpuidx._ops.slices import replace_slice, strided_slice
 from gpuidx._rules.types import Mode, Reduction
 from gpuidx._transforms import hooks as _hooks

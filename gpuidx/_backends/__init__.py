@@ -101,11 +101,16 @@ class DeviceBackend(Protocol[V]):
         out: V,
         fold: Fold,
         mode: ParsedMode,
+        must_cover: bool,
         fresh: bool,
-    ) -> None: ...
+    ) -> None:
+        """`x` may be narrower than the fold and `out`. Then `weights` have the dtype of `out`.
+
+        With `must_cover`, offsets that do not run from 0 to the last position are bad ones.
+        """
 
     def segment_extreme(
-        self, x: V, offsets: V, indices: V | None, out: V, fold: Fold, mode: ParsedMode
+        self, x: V, offsets: V, indices: V | None, out: V, fold: Fold, mode: ParsedMode, must_cover: bool
     ) -> None:
         """Write the row that wins each segment's min or max, or -1. `out` is always fresh."""
 

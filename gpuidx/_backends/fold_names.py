@@ -18,7 +18,8 @@ def fold_name(fold: Fold | None, word: int) -> str:
     if fold.needs_exact_sum:
         # It serves a mean too, given the count as its divisor.
         if fold.kind in ("int", "uint"):
-            return f"ExactIntegerSum<{fold.kind[0]}{8 * fold.part_size}>"
+            family = "IntegerMeanAsFloat" if fold.as_float else "ExactIntegerSum"
+            return f"{family}<{fold.kind[0]}{8 * fold.part_size}>"
         return f"ExactSum<{format_name(fold)}>"
     if fold.kind == "bool":
         return "Any" if fold.reduction in ("add", "max") else "All"

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gpuidx._backends import DeviceBackend
+from gpuidx._rules.totals import Totals
 from gpuidx._rules.types import DType, View
 
 # A device is CPU, the ordinal of a CUDA device, or whatever else a library calls one.
@@ -29,6 +30,10 @@ class Library(ABC):
     @abstractmethod
     def wrap(self, view: Any, like: Any) -> Any:
         """Turn what the back end's `empty` gave into an array of the same kind as `like`."""
+
+    @property
+    def totals(self) -> Totals:
+        return Totals()
 
     def own_dtype(self, dtype: DType) -> DType:
         """The dtype that this library's views have for one of NumPy's."""

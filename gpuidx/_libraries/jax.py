@@ -9,6 +9,7 @@ from gpuidx._backends import DeviceBackend
 from gpuidx._backends.cpu.backend import CPU_BACKEND
 from gpuidx._libraries import CPU, Library
 from gpuidx._libraries.deferral import TransformedError
+from gpuidx._rules.totals import Totals
 from gpuidx._rules.types import DType, View
 
 DLPACK_CUDA = 2
@@ -54,6 +55,10 @@ class Jax(Library):
             result = lent.copy() if view.owner.dtype == view.dtype else lent.view(view.dtype)
         capsule_of(result)
         return result
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(bits=8 * jax.dtypes.canonicalize_dtype(np.int64).itemsize)
 
     def check_holds(self, dtype: DType) -> None:
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:

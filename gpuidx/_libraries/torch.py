@@ -11,6 +11,7 @@ from gpuidx._backends.cuda.requirement import import_cupy
 from gpuidx._libraries import CPU, Library, torch_cpu
 from gpuidx._libraries.deferral import TransformedError
 from gpuidx._libraries.torch_dtypes import numpy_dtype
+from gpuidx._rules.totals import Totals
 from gpuidx._rules.types import DType, HostArray, View
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ class Torch(Library):
 
     def wrap(self, view: Any, like: torch.Tensor) -> torch.Tensor:
         return view.owner if like.is_cuda else torch_cpu.tensor_of(view)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(keeps_unsigned=False)
 
     def own_dtype(self, dtype: DType) -> DType:
         if not isinstance(own := getattr(torch, dtype.name, None), torch.dtype):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.call import Call
 from gpuidx._ops.eager import perform
 from gpuidx._ops.primitive import AnyBackend, Checked
-from gpuidx._ops.segments import Segmented, as_lists, read_segments
+from gpuidx._ops.segments import Cutting, GivenSegments, Segmented, as_lists
 from gpuidx._rules.dtypes import Fold, fold_of, name_of
-from gpuidx._rules.modes import ParsedMode, parse_mode
+from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.types import Array, DType, Mode, Shape
 
 _INT64 = np.dtype(np.int64)
@@ -22,21 +22,23 @@ class SegmentExtreme(Segmented):
 
     fold: Fold  # a min or a max
     mode: ParsedMode
+    cutting: Cutting = Cutting()  # noqa: RUF009
 
     @classmethod
     def checked(
-        cls, arguments: Arguments, x: Any, offsets: Any, indices: Any, reduction: str, mode: Any
+        cls, call: Call, x: Any, offsets: Any, indices: Any, reduction: str, mode: Any
     ) -> Checked:
-        mode = parse_mode(mode)
-        operands = read_segments(arguments, x, offsets, indices, mode)
-        dtype = operands[0].dtype
+        given = GivenSegments.read(call, x, offsets, indices, mode)
+        dtype = given.x.dtype
         try:
-            return cls(fold_of(dtype, reduction), mode), operands
+            fold = fold_of(dtype, reduction)
         except TypeError:
             raise TypeError(
                 f"x must be bool, an integer, float16, bfloat16, float32 or float64; its dtype is "
                 f"{name_of(dtype)}"
             ) from None
+        mode, cutting, operands = given.listed(call, f"segment_arg{reduction}")
+        return cls(fold, mode, cutting), operands[:3]
 
     @property
     def name(self) -> str:
@@ -44,7 +46,7 @@ class SegmentExtreme(Segmented):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"mode": self.mode, "reduction": self.fold.reduction}
+        return {**self.mode_options, "reduction": self.fold.reduction}
 
     def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
         return [(plan, _INT64)]
@@ -56,7 +58,8 @@ class SegmentExtreme(Segmented):
         if offsets is None:
             offsets, indices, _ = as_lists(backend, indices, None)
         rows = backend.empty(plan, _INT64)
-        backend.segment_extreme(x, offsets, indices, rows, self.fold, self.mode)
+        must_cover = self.cutting.must_cover
+        backend.segment_extreme(x, offsets, indices, rows, self.fold, self.mode, must_cover)
         if out is not None:
             backend.copy(rows, out)
         return (rows if out is None else out,)
@@ -73,8 +76,8 @@ def segment_argmax(
     Parameters
     ----------
     x, offsets, indices, mode
-        As in `segment_reduce`. After `group`, ``indices=order`` makes the result the position of
-        the winning update.
+        As in `segment_reduce`. With a `Groups` and no indices, the result is the position of the
+        winning key.
 
     Returns
     -------

@@ -1,83 +1,43 @@
-"""Grouping indices once, and folding rows by segment many times."""
+"""Folding rows by segment."""
 
-import math
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuidx._libraries.dispatch import library_of
 from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.call import Call
 from gpuidx._ops.eager import perform
-from gpuidx._ops.indexed import listed_indices, placed, read_indices
-from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive
+from gpuidx._ops.groups import Groups, in_order
+from gpuidx._ops.indexed import placed, read_indices
+from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive, converted
 from gpuidx._rules import shapes
-from gpuidx._rules.dtypes import Fold, check_weight_dtype, fold_of, require_integers
-from gpuidx._rules.errors import bad_index, bad_segments
-from gpuidx._rules.modes import ParsedMode, parse_mode
+from gpuidx._rules.dtypes import Fold, check_weight_dtype
+from gpuidx._rules.errors import bad_segments
+from gpuidx._rules.modes import PAD, ParsedMode, parse_mode
 from gpuidx._rules.options import choice, flag
-from gpuidx._rules.shapes import Indexing
+from gpuidx._rules.totals import dtype_name, segment_fold
 from gpuidx._rules.types import REDUCTIONS, Array, DType, HostArray, Mode, Reduction, Shape
 
-_INT64 = np.dtype(np.int64)
 
+class Cutting(NamedTuple):
+    """What a segment function's offsets and indices were given as."""
 
-class Groups(NamedTuple, Generic[Array]):
-    """What `group` returns: ``order[offsets[j]:offsets[j + 1]]`` are the positions naming j."""
-
-    order: Array
-    offsets: Array
-
-
-@dataclass(eq=False, slots=True)
-class Group(Primitive):
-    size: int
-    mode: ParsedMode
-
-    name = "group"
-
-    @classmethod
-    def checked(cls, arguments: Arguments, indices: Any, size: Any, mode: Any) -> Checked:
-        mode = parse_mode(mode)
-        if library_of(indices) is None:
-            indices = listed_indices(arguments, indices, mode, (arguments.extent("size", size),))
-        indices = arguments.first("indices", indices)
-        require_integers("indices", indices.dtype)
-        return cls(arguments.extent("size", size), mode), (indices,)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"size": self.size, "mode": self.mode}
-
-    def plan(self, *operands: Any) -> Indexing:
-        (indices,) = operands
-        shapes.check_group_size(self.size)
-        indexing = shapes.along_axis((self.size,), indices.shape, 0, 0)
-        shapes.check_index_count(indexing, indices.shape)
-        if self.mode.moves:
-            shapes.check_entries((self.size,), (0,), indices.shape, of="")
-        return indexing
-
-    def results(self, plan: Indexing, x: Any) -> list[tuple[Shape, DType]]:
-        return [((math.prod(x.shape),), _INT64), ((self.size + 1,), _INT64)]
-
-    def run(
-        self, backend: AnyBackend, plan: Indexing, out: None, fresh: bool, *views: Any
-    ) -> tuple[Any, Any]:
-        (indices,) = views
-        for_order, for_offsets = self.results(plan, indices)
-        order, offsets = backend.empty(*for_order), backend.empty(*for_offsets)
-        backend.group(plan, indices, order, offsets, self.mode)
-        return order, offsets
-
-    def error(self, plan: Indexing, fetch: Fetch, *views: Any) -> Exception:
-        return bad_index(fetch("indices", views[0]), plan, axis_of="")
+    must_cover: bool = False  # whether "raise" refuses offsets that do not run from 0 to P
+    indices_name: str = "indices"
 
 
 class Segmented(Primitive):
     """Its operands are x, offsets, indices and maybe weights. Its plan is the result's shape."""
 
     __slots__ = ()
+
+    cutting: Cutting
+
+    @property
+    def mode_options(self) -> dict[str, Any]:
+        is_partial = self.mode.raises and not self.cutting.must_cover
+        return {"mode": self.mode, "must_cover": False if is_partial else None}
 
     def plan(self, *operands: Any) -> Shape:
         x, indices = operands[0], operands[2]
@@ -87,21 +47,53 @@ class Segmented(Primitive):
         return shape
 
     def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:
-        x, offsets, indices, *_ = views
-        listed = None if indices is None else fetch("indices", indices)
-        cuts = np.zeros(1, int) if offsets is None else fetch("offsets", offsets)
-        return bad_segments(x.shape, cuts, listed, (x if indices is None else indices).shape[0])
+        (x, offsets, indices, *_), name = views, self.cutting.indices_name
+        listed = None if indices is None else fetch(name, indices)
+        cuts = None if offsets is None else fetch("offsets", offsets)
+        position_count = (x if indices is None else indices).shape[0]
+        return bad_segments(x.shape, cuts, listed, position_count, name)
 
 
-def read_segments(
-    arguments: Arguments, x: Any, offsets: Any, indices: Any, mode: ParsedMode
-) -> tuple[Any, Any, Any]:
-    x = arguments.first("x", x)
-    if offsets is not None:
-        offsets = arguments.integers("offsets", offsets)
-    if indices is not None:
-        indices = read_indices(arguments, indices, mode, x.shape)
-    return x, offsets, indices
+class GivenSegments(NamedTuple):
+    x: Any
+    offsets: Any
+    indices: Any
+    order: Any  # if the offsets came in a `Groups`
+    mode: ParsedMode
+
+    @classmethod
+    def read(
+        cls, arguments: Arguments, x: Any, offsets: Any, indices: Any, mode: Any
+    ) -> "GivenSegments":
+        mode, x, order = parse_mode(mode), arguments.first("x", x), None
+        if isinstance(offsets, Groups):
+            if indices is offsets.order:
+                raise ValueError(
+                    "indices is the order of the Groups, which would permute the rows twice; "
+                    "leave indices out"
+                )
+            order = arguments.integers("order", offsets.order)
+            offsets = arguments.integers("offsets", offsets.offsets)
+        elif offsets is not None:
+            offsets = arguments.integers("offsets", offsets)
+        if indices is not None:
+            indices = read_indices(arguments, indices, mode, x.shape)
+        return cls(x, offsets, indices, order, mode)
+
+    def listed(
+        self, call: Call, function: str, weights: Any = None
+    ) -> tuple[ParsedMode, Cutting, tuple[Any, ...]]:
+        """Give what a `Segmented` takes: operands whose positions follow the offsets."""
+        x, offsets, indices, order, mode = self
+        if order is None:
+            return mode, Cutting(must_cover=True), (x, offsets, indices, weights)
+        shapes.segments(*[None if a is None else a.shape for a in (x, offsets, indices, weights)])
+        # The offsets of a `Groups` stop short of its ignored keys, so they need not cover the list.
+        has_same_length = type(x.shape[0]) is int and order.shape == x.shape[:1]
+        if indices is None and weights is None and has_same_length:
+            return mode, Cutting(indices_name="order"), (x, offsets, order, None)
+        rows, weights = in_order(call, function, mode, order, x, indices, weights)
+        return mode if mode.raises else PAD, Cutting(), (x, offsets, rows, weights)
 
 
 def as_lists(backend: AnyBackend, indices: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -116,13 +108,15 @@ class SegmentReduce(Segmented):
     fold: Fold
     mode: ParsedMode
     fill: HostArray | None
+    dtype: str | None = None  # of the result, unless that is the dtype of x
+    cutting: Cutting = Cutting()  # noqa: RUF009
 
     name = "segment_reduce"
 
     @classmethod
     def checked(
         cls,
-        arguments: Arguments,
+        call: Call,
         x: Any,
         offsets: Any,
         indices: Any,
@@ -131,63 +125,43 @@ class SegmentReduce(Segmented):
         mode: Any,
         fill_value: Any,
         exact: Any,
+        dtype: Any,
     ) -> Checked:
-        mode = parse_mode(mode)
-        x, offsets, indices = read_segments(arguments, x, offsets, indices, mode)
+        given = GivenSegments.read(call, x, offsets, indices, mode)
+        own, asked = given.x.dtype, None if dtype is None else dtype_name(dtype)
         reduction = choice("reduction", reduction, REDUCTIONS)
-        fold = fold_of(x.dtype, reduction, flag("exact", exact))
+        fold, wider = segment_fold(own, reduction, flag("exact", exact), asked, call.totals)
+        result = own if wider is None else np.dtype(wider)
         if weights is not None:
-            weights = arguments.values("weights", weights, x.dtype)
-            check_weight_dtype(x.dtype, weights.dtype, fold)
-        primitive = cls(fold, mode, arguments.fill(fill_value, x.dtype))
-        return primitive, (x, offsets, indices, weights)
+            weights = call.values("weights", weights, result)
+            check_weight_dtype(own, weights.dtype, result, fold)
+        fill = call.fill(fill_value, result)
+        mode, cutting, operands = given.listed(call, cls.name, weights)
+        return cls(fold, mode, fill, wider, cutting), operands
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"mode": self.mode, **self.fold.options, "fill_value": self.fill}
+        own = {**self.fold.options, "dtype": self.dtype, "fill_value": self.fill}
+        return {**self.mode_options, **own}
 
     def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
-        return [(plan, x.dtype)]
+        return [(plan, x.dtype if self.dtype is None else np.dtype(self.dtype))]
 
     def run(
         self, backend: AnyBackend, plan: Shape, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
         x, offsets, indices, weights = views
+        dtype = x.dtype if self.dtype is None else np.dtype(self.dtype)
+        if self.dtype and weights is not None:
+            weights = converted(backend, weights, dtype)
         if offsets is None:
             offsets, indices, weights = as_lists(backend, indices, weights)
         if out is None:
-            out = backend.empty(plan, x.dtype)
-        fill = None if self.fill is None else placed(backend, self.fill, x.dtype)
-        backend.segment_reduce(x, offsets, indices, weights, fill, out, self.fold, self.mode, fresh)
+            out = backend.empty(plan, dtype)
+        fill = None if self.fill is None else placed(backend, self.fill, dtype)
+        arrays = x, offsets, indices, weights, fill, out
+        backend.segment_reduce(*arrays, self.fold, self.mode, self.cutting.must_cover, fresh)
         return (out,)
-
-
-def group(indices: Any, size: int, /, *, mode: Mode = "raise") -> Groups[Any]:
-    """Sort the positions of the flattened indices, stably, by the place that each names.
-
-    Parameters
-    ----------
-    indices : integer array or nested lists
-        Picks the device and the array type of the results: NumPy for a list.
-    size : int
-        The number of places.
-    mode : {"raise", "drop", "pad", "clip", "wrap"}
-        As in `gather`. **Only "pad" reads -1 as padding.**
-
-    Returns
-    -------
-    Groups
-        `order` is a permutation of all positions, those of ignored indices last, and `offsets`
-        has ``size + 1`` entries. Both are int64, or int32 in JAX without 64-bit types.
-        **Whatever goes with the positions, such as edge weights, must be gathered by `order`**
-        before `segment_reduce` can use it.
-
-    Examples
-    --------
-    >>> gpuidx.group([2, 0, -1, 2], 3, mode="pad")
-    Groups(order=array([1, 0, 3, 2]), offsets=array([0, 1, 1, 3]))
-    """
-    return Groups(*perform("group", Group.checked, None, indices, size, mode))
 
 
 def segment_reduce(
@@ -199,6 +173,7 @@ def segment_reduce(
     weights: Any = None,
     reduction: Reduction = "add",
     exact: bool = True,
+    dtype: Any = None,
     mode: Mode = "raise",
     fill_value: Any = 0,
     out: Any = None,
@@ -210,23 +185,26 @@ def segment_reduce(
     Parameters
     ----------
     x : array
-        Rows along axis 0. Picks the device, and the array type and dtype of the result.
-    offsets : 1-D integer array, list or None
-        **One entry more than there are segments**: the last is where the last segment ends.
-        Offsets that hold only the starts, as torch's `embedding_bag` takes, lose that segment.
+        Rows along axis 0. Picks the device, and the array type of the result.
+    offsets : 1-D integer array, list, Groups or None
+        They run from 0 to the number of positions, with one entry more than there are segments.
+        With what `group` gave, position ``p`` is folded into the segment that key ``p`` named.
         None, with `indices` of shape ``(S, K)``, means ``S`` segments of ``K`` positions.
     indices : integer array or list, optional
         The row that each position reads. Without it, position ``p`` reads ``x[p]``.
     weights : float array or list, optional
         With the shape of `indices`, and maybe leading axes of a row, as ``(P, heads)``. It has the
-        dtype of `x`, or float32 if that is a 16-bit float, and needs ``reduction="add"``.
-        **Weights go by position**: after `group`, pass ``gather(weights, order)``.
+        dtype of `x` or of the result, or float32 for a 16-bit `x`, and needs ``reduction="add"``.
     reduction : {"add", "mul", "min", "max", "mean"}
     exact : bool
         As in `scatter`. Each product with a weight is rounded first, either way.
+    dtype : dtype, optional
+        Of the result. By default, sums and products of bools and narrow integers are as wide as
+        the library's own `sum` makes them, their mean is a float, and all else is as `x` is. It
+        may also be the dtype of `x`, or for floats a wider float.
     mode : {"raise", "drop", "pad", "clip", "wrap"}
         As in `gather`; ignored indices are skipped. **Only "pad" reads -1 as padding.**
-        ``"raise"`` also refuses offsets that decrease or leave ``[0, P]``; the others clamp them.
+        ``"raise"`` also refuses offsets that decrease or miss an end; the others clamp them.
     fill_value : scalar
         What a segment with nothing to fold gives.
     out : array, optional
@@ -254,4 +232,5 @@ def segment_reduce(
         mode,
         fill_value,
         exact,
+        dtype,
     )

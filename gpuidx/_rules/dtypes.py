@@ -22,6 +22,7 @@ class Fold(NamedTuple):
     kind: Kind
     part_size: int
     exact: bool = False  # as the caller asked, for a sum or a mean
+    as_float: bool = False  # an exact mean of integers gives the nearest float of their size
 
     @property
     def sums(self) -> bool:
@@ -177,12 +178,12 @@ def writing_of(dtype: DType, reduction: Any, include_self: Any, exact: Any) -> W
 
 
 @lru_cache(maxsize=256)
-def check_weight_dtype(x: DType, weights: DType, fold: Fold) -> None:
+def check_weight_dtype(x: DType, weights: DType, result: DType, fold: Fold) -> None:
     if fold.reduction != "add":
         raise ValueError(f"weights need reduction='add', not {fold.reduction!r}")
-    if fold.kind not in ("float", "bfloat") or fold.part_size != x.itemsize:
+    if fold.kind not in ("float", "bfloat") or x.kind == "c":
         raise TypeError(f"weights need x to be a real float; its dtype is {name_of(x)}")
-    allowed = [name_of(x), "float32"] if x.itemsize == 2 else [name_of(x)]
+    allowed = dict.fromkeys([name_of(x), *["float32"] * (x.itemsize == 2), name_of(result)])
     if name_of(weights) not in allowed:
         raise TypeError(
             f"weights must have dtype {' or '.join(allowed)} for x of dtype {name_of(x)}, "

@@ -25,7 +25,7 @@ def indices_changed() -> IndexError:
 
 
 def first_bad_index(
-    indices: HostArray, indexing: Indexing, axis_of: str = "x", origin: Shape = ()
+    indices: HostArray, indexing: Indexing, axis_of: str = "x", origin: Shape = (), name: str = "indices"
 ) -> IndexError | None:
     """Name the first index out of range.
 
@@ -48,17 +48,27 @@ def first_bad_index(
     place = f"axis {indexing.indexed[c]} of {axis_of} has size" if axis_of else "size is"
     value = show(int(components[(*slot, c)]))
     return IndexError(
-        f"indices{position or ''} is {value}, but {place} {size}: {valid_indices(size)}"
+        f"{name}{position or ''} is {value}, but {place} {size}: {valid_indices(size)}"
     )
 
 
 def bad_segments(
-    x: Shape, offsets: HostArray, indices: HostArray | None, position_count: int
+    x: Shape, offsets: HostArray | None, indices: HostArray | None, position_count: int, name: str
 ) -> Exception:
-    error: Exception | None = _bad_offset(offsets, position_count)
-    if error is None and indices is not None:
-        return bad_index(indices, along_axis(x, (position_count,), 0, 0))
-    return error or ValueError("offsets changed during the call")
+    """`name` is what the caller knows the indices by."""
+    if offsets is not None and (bad_offset := _bad_offset(offsets, position_count)):
+        return bad_offset
+    indexing = along_axis(x, (position_count,), 0, 0)
+    if indices is not None and (error := first_bad_index(indices, indexing, name=name)):
+        return error
+    if offsets is None or (offsets[0] == 0 and offsets[-1] == position_count):
+        return ValueError("offsets changed during the call") if indices is None else indices_changed()
+    return ValueError(
+        f"offsets must run from 0 to {position_count}, the number of rows to fold, but they run "
+        f"from {offsets[0]} to {offsets[-1]}. Append {position_count} to a list of starts; after "
+        "group, pass the Groups in place of both offsets and indices=order; for a part, slice the "
+        "operands and subtract offsets[0]"
+    )
 
 
 def _bad_offset(offsets: HostArray, position_count: int) -> ValueError | None:

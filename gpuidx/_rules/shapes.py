@@ -254,6 +254,17 @@ def segments(
     return (rows[0] if offsets is None else offsets[0] - 1, *x[1:])
 
 
+def check_order(order: Shape, lengths: tuple[tuple[str, int], ...]) -> None:
+    if len(order) != 1:
+        raise ValueError(f"the order of a Groups must be 1-D; its shape is {order}")
+    for name, length in lengths:
+        if differ(length, order[0]):
+            raise ValueError(
+                f"{name} must have an entry for each of the {order[0]} keys that were grouped; "
+                f"its length is {length}"
+            )
+
+
 class Part(NamedTuple):
     region: Region
     shape: Shape

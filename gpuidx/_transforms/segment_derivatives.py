@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpuidx._ops.segments import Group, SegmentReduce
+from gpuidx._ops.groups import Group
+from gpuidx._ops.segments import SegmentReduce
 from gpuidx._rules.modes import CLIP, DROP
 from gpuidx._rules.types import Shape
 from gpuidx._transforms import Held

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuidx._ops.primitive import Primitive
+from gpuidx._ops.segments import Cutting
 from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.keys import BY_KEY
 from gpuidx._rules.modes import ParsedMode, parse_mode
@@ -43,7 +44,7 @@ def to_text(function: str, primitive: Primitive) -> tuple[str, list[Any]]:
 
 
 def from_text(text: str, sizes: tuple[Any, ...]) -> tuple[str, Primitive]:
-    records = {kind.__name__: kind for kind in (Fold, Writing, PlainWindow)} | primitive_kinds()
+    records = {kind.__name__: kind for kind in (Cutting, Fold, Writing, PlainWindow)} | primitive_kinds()
 
     def built(value: Any) -> Any:
         match value:

@@ -18,7 +18,8 @@ from gpuidx._ops.extremes import SegmentExtreme
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.indexed import Indexed
 from gpuidx._ops.scatters import Scatter
-from gpuidx._ops.segments import Group, SegmentReduce
+from gpuidx._ops.groups import Group, Resolve
+from gpuidx._ops.segments import SegmentReduce
 from gpuidx._ops.slices import ReplaceSlice, Slice
 from gpuidx._rules import shapes
 from gpuidx._rules.keys import BY_KEY
@@ -36,6 +37,7 @@ _FUNCTIONS: dict[type, str] = {
     ReplaceSlice: "_replace_slice",
     Reshape: "_reshape",
     Group: "_group",
+    Resolve: "_entries",
     SegmentReduce: "_segment_reduce",
     SegmentExtreme: "_segment_extreme",
     Coordinates: "_coordinates",

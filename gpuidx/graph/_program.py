@@ -14,7 +14,7 @@ from gpuidx._libraries.deferral import DeferredError
 from gpuidx._libraries.numpy import NUMPY
 from gpuidx._ops.call import CONTRACT_ERRORS, name_error, naming_errors
 from gpuidx._ops.eager import WAITS, EagerCall
-from gpuidx._ops.segments import Group, Groups
+from gpuidx._ops.groups import Group, Groups, Resolve
 from gpuidx._rules.dtypes import as_dtype, name_of, same_type
 from gpuidx._rules.types import DType
 from gpuidx.graph import _export, _listing
@@ -189,7 +189,7 @@ class Program:
         backend.forbid_capture("constants are uploaded by a first call; make one before capturing")
         for node in self._graph.nodes:
             x = node.operands[0]
-            if x.constant is not None and not isinstance(node.primitive, Group):
+            if x.constant is not None and not isinstance(node.primitive, Group | Resolve):
                 call.library.check_holds(x.dtype)
         with self._placing:
             if key not in self._placed:

@@ -268,7 +268,15 @@ def _group(indices: Array, size: int, mode: Mode) -> tuple[Array, Array]:
     return order, np.searchsorted(keys[order], np.arange(size + 1))
 
 
-def _segments(x: Array, offsets: Any, indices: Any, mode: Mode) -> tuple[int, Array, Array, Array]:
+def _entries(listed: Array, size: int, mode: Mode, lengths: Any = ()) -> Array:
+    for name, length in lengths:
+        if length != len(listed):
+            raise ValueError(f"{name} must have an entry for each of the {len(listed)} keys")
+    places, valid = _resolve(listed, size, mode)
+    return np.where(valid, places, -1)
+
+
+def _segments(x: Array, offsets: Any, indices: Any, mode: Mode, must_cover: bool) -> tuple[int, Array, Array, Array]:
     """Give the count of segments; and the segment, position and row of each term, in order."""
     listed = np.arange(len(x)) if indices is None else indices.reshape(-1)
     if offsets is None:
@@ -277,6 +285,8 @@ def _segments(x: Array, offsets: Any, indices: Any, mode: Mode) -> tuple[int, Ar
     if not cuts or (mode[1] == "raise" and bounded != sorted(bounded)):
         raise ValueError(f"offsets must have an entry, and rise from 0 to at most {len(listed)}")
     rows, valid = _resolve(listed, len(x), mode)
+    if must_cover and mode[1] == "raise" and (cuts[0], cuts[-1]) != (0, len(listed)):
+        raise ValueError(f"offsets must run from 0 to {len(listed)}")
     cuts = np.array([max(0, min(cut, len(listed))) for cut in cuts])
     lengths = np.maximum(np.diff(cuts), 0)
     segments = np.arange(len(lengths)).repeat(lengths)
@@ -285,9 +295,10 @@ def _segments(x: Array, offsets: Any, indices: Any, mode: Mode) -> tuple[int, Ar
     return len(lengths), segments[kept], positions[kept], rows[positions[kept]]
 
 
-def _segment_extreme(x: Array, offsets: Any, indices: Any, mode: Mode, reduction: str) -> Array:
-    count, segments, _, rows = _segments(x, offsets, indices, mode)
-    best = _widened(_segment_reduce(x, offsets, indices, None, mode, reduction))[segments]
+def _segment_extreme(x: Array, offsets: Any, indices: Any, mode: Mode, reduction: str, must_cover: bool = True) -> Array:
+    count, segments, _, rows = _segments(x, offsets, indices, mode, must_cover)
+    extremes = _segment_reduce(x, offsets, indices, None, mode, reduction, must_cover=False)
+    best = _widened(extremes)[segments]
     terms = _widened(x[rows])
     wins = ((terms == best) & (np.signbit(terms) == np.signbit(best))) | (terms != terms)
     firsts = np.full((count, *x.shape[1:]), len(rows))
@@ -304,25 +315,30 @@ def _segment_reduce(
     mode: Mode,
     reduction: str,
     exact: bool = False,
+    dtype: Any = None,
     fill_value: Any = None,
+    must_cover: bool = True,
 ) -> Array:
     listed = x.shape[:1] if indices is None else indices.shape
     if weights is not None:
         if weights.shape != (*listed, *x.shape[1:])[: weights.ndim]:
             raise ValueError(f"weights of shape {weights.shape} do not fit the rows")
         weights = weights.reshape(int(np.prod(listed)), *weights.shape[len(listed) :])
-    count, segments, positions, rows = _segments(x, offsets, indices, mode)
-    terms = _widened(x[rows])
+    count, segments, positions, rows = _segments(x, offsets, indices, mode, must_cover)
+    terms, dtype = _widened(x[rows]), np.dtype(dtype or x.dtype)
+    if dtype != x.dtype and (dtype.kind == "f") == (terms.dtype.kind == "f"):
+        with np.errstate(all="ignore"):
+            terms = terms.astype(dtype)
     if weights is not None:
         with np.errstate(all="ignore"):
             terms = terms * _widened(weights[positions])[(..., *[None] * (x.ndim - weights.ndim))]
-    result = np.zeros((count, *x.shape[1:]), x.dtype)
+    result = np.zeros((count, *x.shape[1:]), dtype)
     if fill_value is not None:
         result[...] = fill_value
     reached, slots = np.unique(segments, return_inverse=True)
     width = int(np.prod(x.shape[1:]))
     slots = (slots[:, None] * width + np.arange(width)).reshape(-1)
-    folded = _fold(terms.reshape(-1), slots, len(reached) * width, reduction, x.dtype, exact)
+    folded = _fold(terms.reshape(-1), slots, len(reached) * width, reduction, dtype, exact)
     result[reached] = folded.reshape(len(reached), *x.shape[1:])
     return result
 
@@ -344,7 +360,7 @@ def _fold(
         groups = np.split(values[np.argsort(slots)], np.bincount(slots).cumsum()[:-1])
         totals = [_exact_sum(g, len(g) if reduction == "mean" else 1, dtype) for g in groups]
         with np.errstate(all="ignore"):
-            return np.array(totals, np.float64 if kind == "f" else values.dtype).astype(dtype)
+            return np.array(totals, values.dtype if dtype.kind in "iu" else np.float64).astype(dtype)
     if kind == "b":
         values, reduction = values.astype(np.uint8), "max" if reduction in ("add", "max") else "min"
     if reduction == "mean" and kind in "iu":
@@ -370,7 +386,7 @@ def _exact_sum(values: Array, divisor: int, dtype: Any) -> Any:
     """Give the true sum over the divisor, rounded once to the dtype's precision."""
     from fractions import Fraction
 
-    if values.dtype.kind != "f":
+    if dtype.kind in "iu":
         return sum(values.tolist()) // divisor
     if odd := values[~np.isfinite(values)].tolist():
         return np.nan if np.isnan(sum(odd)) else odd[0]

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gpuidx._libraries.torch_dtypes import numpy_dtype
 from gpuidx._ops.extremes import SegmentExtreme
-from gpuidx._ops.segments import Group, SegmentReduce
+from gpuidx._ops.groups import Group
+from gpuidx._ops.segments import SegmentReduce
 from gpuidx._rules.dtypes import fold_of
 from gpuidx._rules.modes import PAD, ParsedMode
 from gpuidx._rules.shapes import ALONG_AXIS, ELEMENTS

@@ -49,7 +49,7 @@ bool check(const Segments& all, const Tuning& tuning) {
 }
 
 // The columns that are folded together.
-struct Strip {
+struct RowPart {
   i64 shift;  // from the start of a row of x
   Axis row;
 };
@@ -60,7 +60,7 @@ constexpr i64 kStagedBytes = 16 << 10;  // of widened rows, which should stay in
 // segment, so that the next one's rows can be fetched early.
 class Window {
  public:
-  Window(const Segments& all, Strip strip) : all_(all), strip_(strip) {
+  Window(const Segments& all, RowPart strip) : all_(all), strip_(strip) {
     if (!all.widening.stage) return;
     const i64 row_bytes = strip.row.extent * all.fold->item_size;
     most_ = std::clamp<i64>(kStagedBytes / row_bytes, 1, kBatch);
@@ -100,7 +100,7 @@ class Window {
   }
 
   const Segments& all_;
-  const Strip strip_;
+  const RowPart strip_;
   i64 most_ = kBatch;
   std::unique_ptr<char[]> staged_;
   Span span_ = {0, 0};
@@ -110,10 +110,10 @@ class Window {
 
 struct WholeSegment final : WholeRun {
   const Segments& all;
-  const Strip strip;
+  const RowPart strip;
   Span positions = {0, 0};
 
-  WholeSegment(const Segments& segments, Strip columns) : all(segments), strip(columns) {}
+  WholeSegment(const Segments& segments, RowPart columns) : all(segments), strip(columns) {}
 
   void list(BatchFunction function, const void* context) const override {
     Window window(all, strip);
@@ -135,7 +135,7 @@ void fold_rows(const Segments& all, Span segments, Cursor at, Axis row, const Tu
   const auto fold_run = all.fold->fold_run[tuning.wide_vectors];
   const Cursor origin = all.columns.start;
   alignas(kCacheLine) u64 states[kRunStateWords];
-  const Strip strip = {at.value - origin.value, row};
+  const RowPart strip = {at.value - origin.value, row};
   WholeSegment whole(all, strip);
   Run run = {nullptr, 0, strip.shift, at.index - origin.index, row,
              all.weights, states, nullptr, false, true, true, 0, &whole};

@@ -18,7 +18,7 @@ from gpuidx._backends.cpu.plain import moves, scatters, segments
 from gpuidx._backends.cpu.plain.blocks import blocks
 from gpuidx._backends.cpu.plain.indices import write_entries
 from gpuidx._backends.ranking import ranking_of
-from gpuidx._rules.dtypes import Fold, Writing
+from gpuidx._rules.dtypes import Fold, Writing, name_of
 from gpuidx._rules.layout import broadcast_strides, overlaps_itself
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
@@ -150,13 +150,16 @@ class CpuBackend:
         out: HostArray,
         fold: Fold,
         mode: ParsedMode,
+        must_cover: bool,
         fresh: bool,
     ) -> None:
+        if must_cover and mode.raises:
+            _check_ends(offsets, len(x if indices is None else indices))
         arrays = x, offsets, indices, weights, fill, out
         is_plain = all(array is None or array.dtype.isnative for array in arrays)
         if not (tuning := is_plain and tuning_of(settings.current)):
             in_default_float_mode(segments.segment_reduce, *arrays, fold, mode)
-        elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), mode_of(mode), fresh):
+        elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), name_of(x.dtype), mode_of(mode), fresh):
             raise OutOfRangeError
 
     def segment_extreme(
@@ -167,7 +170,10 @@ class CpuBackend:
         out: HostArray,
         fold: Fold,
         mode: ParsedMode,
+        must_cover: bool,
     ) -> None:
+        if must_cover and mode.raises:
+            _check_ends(offsets, len(x if indices is None else indices))
         arrays = x, offsets, indices, out
         is_plain = all(array is None or array.dtype.isnative for array in arrays)
         if not (tuning := is_plain and tuning_of(settings.current)):
@@ -176,6 +182,11 @@ class CpuBackend:
             tuning, *arrays, fold_of(fold), ranking_of(fold), mode_of(mode)
         ):
             raise OutOfRangeError
+
+
+def _check_ends(offsets: HostArray, position_count: int) -> None:
+    if offsets.item(0) or offsets.item(-1) != position_count:
+        raise OutOfRangeError
 
 
 def _tuning_for(source: HostArray, target: HostArray) -> Any:

@@ -161,11 +161,12 @@ class CudaBackend:
         out: DeviceArray,
         fold: Fold,
         mode: ParsedMode,
+        must_cover: bool,
         fresh: bool,
     ) -> None:
         plan = choose.segment_reduce(
             self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
-            weights and weights.layout, out.layout, fold, mode,
+            weights and weights.layout, out.layout, fold, mode, must_cover,
         )  # fmt: skip
         self._run(plan, out, x, fill or _ABSENT, indices or _ABSENT, offsets, weights or _ABSENT)
 
@@ -177,10 +178,11 @@ class CudaBackend:
         out: DeviceArray,
         fold: Fold,
         mode: ParsedMode,
+        must_cover: bool,
     ) -> None:
         plan = choose.segment_reduce(
             self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
-            None, out.layout, fold, mode, True,
+            None, out.layout, fold, mode, must_cover, True,
         )  # fmt: skip
         self._run(plan, out, x, indices=indices or _ABSENT, offsets=offsets)
 

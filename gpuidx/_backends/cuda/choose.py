@@ -34,7 +34,7 @@ from gpuidx._backends.cuda.launches.maps import Move, ScatterMap, copy_map, gath
 from gpuidx._backends.cuda.replanning import planned
 from gpuidx._backends.cuda.structs import NO_INDICES, Indices
 from gpuidx._backends.cuda.tuning import Hardware, Tuning
-from gpuidx._rules.dtypes import Fold, Writing
+from gpuidx._rules.dtypes import Fold, Writing, name_of
 from gpuidx._rules.layout import broadcast_strides
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing
@@ -156,6 +156,7 @@ def segment_reduce(
     out: Layout,
     fold: Fold,
     mode: ParsedMode,
+    must_cover: bool,
     finds_rows: bool = False,
 ) -> LaunchPlan:
     builder = Builder(hardware, tuning)
@@ -163,7 +164,7 @@ def segment_reduce(
     position_count = (indices or x).shape[0]
     bounds = checks.offsets_of(_aligned(builder, cuts, cuts.item_size), position_count)
     if mode.raises and not cuts.is_immediate:
-        checks.check_offsets(builder, bounds)
+        checks.check_offsets(builder, bounds, must_cover)
         builder.wait_for_flag()
     index, reader = None, NO_INDICES
     if indices:
@@ -171,10 +172,10 @@ def segment_reduce(
     if target.size:
         scales = operand(WEIGHTS, weights) if weights else None
         scales = scales and _aligned(builder, scales, scales.item_size)
-        rows = _aligned(builder, rows, fold.part_size)
+        rows = _aligned(builder, rows, min(fold.part_size, rows.item_size))
         written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
         segments.segment_reduce(
-            builder, rows, bounds, index, reader, scales, written, fold, finds_rows
+            builder, rows, bounds, index, reader, scales, written, fold, name_of(x.dtype), finds_rows
         )
         if written is not target:
             _copy(builder, written, target)

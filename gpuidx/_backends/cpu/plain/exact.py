@@ -38,7 +38,11 @@ def exact_rows(fold: Fold, terms: Terms, counts: HostArray, parts: int, dtype: D
     """Give a row of `parts` numbers for each place. `counts` says how many terms each has."""
     divisors = np.maximum(counts, 1)[:, None] if fold.reduction == "mean" else None
     if fold.kind in ("int", "uint"):
-        states = _integer_means(terms, divisors, (len(counts), parts))
+        table = _integer_digits(terms, (len(counts), parts))
+        if fold.as_float:
+            return _nearest_means(table, divisors, _FORMATS["float", fold.part_size]).astype(dtype)
+        _divide(table, divisors)
+        states = table[0] + (table[1] << _BITS) + (table[2] << 2 * _BITS)
     else:
         states = _float_sums(_FORMATS[fold.kind, fold.part_size], terms, counts, divisors, parts)
     # The values are those of the dtype already, so this rounds nothing.
@@ -50,15 +54,21 @@ def _cells(places: HostArray, parts: int) -> HostArray:
     return places if parts == 1 else (places[:, None] * parts + np.arange(parts)).reshape(-1)
 
 
-def _integer_means(terms: Terms, divisors: HostArray | None, shape: tuple[int, int]) -> HostArray:
+def _integer_digits(terms: Terms, shape: tuple[int, int]) -> HostArray:
     table = np.zeros((3, *shape), np.int64)
     for places, rows in terms():
         cells, values = _cells(places, shape[1]), rows.reshape(-1)
         digits = values & _MASK, values >> _BITS & _MASK, values >> 2 * _BITS
         for sums, digit in zip(table, digits, strict=True):
             np.add.at(sums.reshape(-1), cells, digit.astype(np.int64))
-    _divide(table, divisors)
-    return table[0] + (table[1] << _BITS) + (table[2] << 2 * _BITS)
+    return table
+
+
+def _nearest_means(sums: HostArray, divisors: HostArray | None, form: tuple[int, int]) -> HostArray:
+    table = np.pad(sums, [(_DIGITS_BELOW, _DIGITS_ABOVE), (0, 0), (0, 0)])
+    signs, digits = _to_magnitudes(table), range(-_DIGITS_BELOW, len(table) - _DIGITS_BELOW)
+    remainders = _divide(table, divisors)
+    return signs * _rounded(table, digits, remainders != 0, *form)
 
 
 def _float_sums(

@@ -15,6 +15,7 @@ from gpuidx._backends.cpu.plain.table import Table, raw
 from gpuidx._rules.dtypes import Fold, fold_of
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.types import HostArray
+from gpuidx._rules.widening import widened
 
 
 def group(indices: HostArray, order: HostArray, offsets: HostArray, mode: ParsedMode) -> None:
@@ -42,13 +43,15 @@ def segment_reduce(
     if not out.size:
         return
     folder, width = folder_of(fold), math.prod(x.shape[1:])
-    parts = width * x.itemsize // fold.part_size
+    parts = width * out.itemsize // fold.part_size
+    term = np.dtype(f"{fold.kind[0]}{fold.part_size}") if fold.as_float else out.dtype
     states = np.full((len(out), parts), folder.identity, folder.state)
     counts = np.zeros(len(out), np.int64)
 
     def terms() -> Iterator[tuple[HostArray, HostArray]]:
         for segments, positions, rows in _kept(x, cuts, indices, mode):
-            lifted = folder.lift(Table(x, 1).read(rows), width)
+            items = Table(x, 1).read(rows)
+            lifted = folder.lift(widened(items, term) if x.itemsize < out.itemsize else items, width)
             if weights is not None:
                 heads = math.prod(weights.shape[1:])
                 scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions], heads)
@@ -60,9 +63,9 @@ def segment_reduce(
             folder.step(states, segments, rows)
         np.add.at(counts, segments, 1)
     if fold.needs_exact_sum:
-        result = exact_rows(fold, terms, counts, parts, x.dtype)
+        result = exact_rows(fold, terms, counts, parts, out.dtype)
     else:
-        result = folder.finish(states, counts, x.dtype)
+        result = folder.finish(states, counts, out.dtype)
     raw(result)[counts == 0] = 0 if fill is None else raw(fill)
     copy(result.reshape(out.shape), out)
 

@@ -36,6 +36,7 @@ class CheckIndicesArgs(NamedTuple):
 class CheckOffsetsArgs(NamedTuple):
     flag: Pointer
     offsets: Offsets
+    must_cover: int
 
 
 def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: ParsedMode) -> Indices:
@@ -69,9 +70,10 @@ def check_indices(builder: Builder, index: Operand, reader: Indices, tupled: boo
     builder.launch("check_indices", (LOADS,), ceil_div(count, THREADS * LOADS), args)
 
 
-def check_offsets(builder: Builder, offsets: Offsets) -> None:
+def check_offsets(builder: Builder, offsets: Offsets, must_cover: bool) -> None:
     blocks = ceil_div(offsets.segment_count + 1, THREADS)
-    builder.launch("check_offsets", (), blocks, CheckOffsetsArgs(builder.flag(), offsets))
+    args = CheckOffsetsArgs(builder.flag(), offsets, int(must_cover))
+    builder.launch("check_offsets", (), blocks, args)
 
 
 def _integers(array: Operand) -> Integers:

@@ -28,6 +28,13 @@ from gpuidx._rules.dtypes import Fold
 _CANDIDATE_BYTES = 16
 
 
+class NarrowItems(NamedTuple):
+    size: int = 0
+    sign_bit: int = 0
+    is_bool: int = 0
+    is_bfloat: int = 0
+
+
 class SegmentReduceArgs(NamedTuple):
     x: Pointer
     weights: Pointer
@@ -53,6 +60,7 @@ class SegmentReduceArgs(NamedTuple):
     items: Nest
     divides: int
     ranking: Ranking
+    narrow: NarrowItems
 
 
 class Sharing(NamedTuple):
@@ -73,6 +81,7 @@ def segment_reduce(
     weights: Operand | None,
     out: Operand,
     fold: Fold,
+    x_dtype: str,
     finds_rows: bool,
 ) -> None:
     rank = len(x.shape)
@@ -82,9 +91,10 @@ def segment_reduce(
     x_step, out_step = (array.strides[0] if array.shape[0] > 1 else 0 for array in (x, out))
     word = fold_word(fold, runs.widest_word(WIDEST_WORD, x.skew, out.skew, x_step, out_step))
     row, items = runs.in_words(word), runs.in_words(fold.part_size)
-    if finds_rows:
+    widens = not finds_rows and (x.item_size < out.item_size or fold.as_float)
+    if finds_rows or widens:
         # The items of `out` have another size, so each is a word by itself.
-        word = x.item_size
+        word = fold.part_size
         row = items = index_maps.merged(index_maps.densest_last(axes, 2))
     strip_count = ceil_div(index_maps.size(row), builder.tuning.segment_strip_words)
     strip_words = ceil_div(index_maps.size(row), strip_count)
@@ -118,10 +128,13 @@ def segment_reduce(
         items=nest(items, 3),
         divides=fold.reduction == "mean",
         ranking=ranking_of(fold) if finds_rows else Ranking(),
+        narrow=_narrow_items(x, x_dtype) if widens else NarrowItems(),
     )
     weight_format = "Unweighted"
     if weights:
-        weight_format = format_name(fold) if weights.item_size == x.item_size else "Float32"
+        weight_format = format_name(fold) if weights.item_size == out.item_size else "Float32"
+    if widens:
+        weight_format = f"From{'Integers' if x.kind in 'biu' else 'Floats'}<{weight_format}>"
     name = f"FirstExtreme<{word_name(word)}>" if finds_rows else fold_name(fold, word)
     parameters = name, word_name(word), weight_format
     if piece_blocks:
@@ -131,6 +144,11 @@ def segment_reduce(
     if sharing.block_probes:
         blocks += ceil_div(offsets.segment_count, args.block_segments) * strip_count
     builder.launch("segment_reduce", parameters, blocks, args)
+
+
+def _narrow_items(x: Operand, dtype: str) -> NarrowItems:
+    sign_bit = 1 << (8 * x.item_size - 1) if x.kind == "i" else 0
+    return NarrowItems(x.item_size, sign_bit, int(dtype == "bool"), int(dtype == "bfloat16"))
 
 
 def _sharing(
