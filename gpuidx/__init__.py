@@ -6,12 +6,12 @@ import array_api_compat as _compat
 
 from gpuidx._libraries import Library as _Library
 from gpuidx._libraries.dispatch import register_lazily as _register_lazily
-from gpuidx._ops import segments as _segments
+from gpuidx._ops import groups as _groups
 from gpuidx._ops.at import at
 from gpuidx._ops.extremes import segment_argmax, segment_argmin
 from gpuidx._ops.gathers import gather, gather_elements, gather_nd, take, take_along_axis
-from gpuidx._ops.scatters import scatter, scatter_along_axis, scatter_elements, scatter_nd
 from gpuidx._ops.groups import Groups, group
+from gpuidx._ops.scatters import scatter, scatter_along_axis, scatter_elements, scatter_nd
 from gpuidx._ops.segments import segment_reduce
 from gpuidx._ops.slices import replace_slice, strided_slice
 from gpuidx._rules.types import Mode, Reduction
@@ -45,7 +45,7 @@ __all__ = [
 for _name in {*__all__} - {"Mode", "Reduction"}:
     globals()[_name].__module__ = __name__
 # Those of version 0.1.0 look for `Groups` here.
-_sys.modules["gpuidx._segments"] = _segments
+_sys.modules["gpuidx._segments"] = _groups
 
 
 def _dask_library() -> _Library:

@@ -10,7 +10,7 @@ from gpuidx.conformance._compiling import kernels_of
 from gpuidx.conformance._devices import Cpu, Cuda
 from gpuidx.conformance._rehearsal import launches_of
 from gpuidx.conformance._verdicts import expected, judge, stored_digests
-from tests.cuda.variants import VARIANTS
+from tests.cuda.variants import ONLY_FOR_JAX, VARIANTS
 from tests.helpers import CPU_PATHS
 
 PORTABLE = [name for name, case in CASES.items() if not case.needs_host]
@@ -58,7 +58,7 @@ def test_errors_have_the_same_text_on_a_gpu(gpu):
 @pytest.mark.slow
 def test_the_cases_reach_every_kernel_variant_and_no_unlisted_one(emulated):
     reached = {kernel.name for kernel in kernels_of(CASES.values(), 0)}
-    assert reached == {name for names in VARIANTS.values() for name in names}
+    assert reached == {name for names in VARIANTS.values() for name in names} - ONLY_FOR_JAX
 
 
 @pytest.mark.parametrize("name", PORTABLE[::97])

@@ -110,7 +110,14 @@ class DeviceBackend(Protocol[V]):
         """
 
     def segment_extreme(
-        self, x: V, offsets: V, indices: V | None, out: V, fold: Fold, mode: ParsedMode, must_cover: bool
+        self,
+        x: V,
+        offsets: V,
+        indices: V | None,
+        out: V,
+        fold: Fold,
+        mode: ParsedMode,
+        must_cover: bool,
     ) -> None:
         """Write the row that wins each segment's min or max, or -1. `out` is always fresh."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuidx._backends import OutOfRangeError
 from gpuidx._backends.cpu.plain.indices import components, resolve
-from gpuidx._ops.segments import group
+from gpuidx._ops.groups import group
 from gpuidx._rules.errors import bad_index
 from gpuidx._rules.modes import ParsedMode
 from gpuidx._rules.shapes import Indexing

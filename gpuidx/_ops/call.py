@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from gpuidx._ops.arguments import Arguments
@@ -10,6 +11,7 @@ from gpuidx._ops.primitive import Primitive
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import differ
 from gpuidx._rules.types import DType, Shape
+from gpuidx._rules.totals import Totals
 
 CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 
@@ -20,6 +22,18 @@ class Call(Arguments):
     @abstractmethod
     def apply(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Any:
         """Give the caller's `out`, a new array, or a tuple of them."""
+
+    def step(self, function: str, primitive: Primitive, *operands: Any) -> Any:
+        """Apply a primitive whose result is only an operand of the call's own."""
+        if not self.has_skipped:
+            return self.array("an operand", self.apply(function, primitive, operands, None))
+        ((shape, dtype),) = primitive.results(primitive.plan(*operands), operands[0])
+        return SimpleNamespace(shape=shape, dtype=dtype)
+
+    @property
+    def totals(self) -> Totals:
+        """Those of the library of x."""
+        return Totals()
 
     def close(self) -> None:
         pass

@@ -16,6 +16,7 @@ from gpuidx._ops.primitive import Checked, Primitive
 from gpuidx._rules import scalars
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import MAX_RANK, check_rank
+from gpuidx._rules.totals import Totals
 from gpuidx._rules.types import DType, HostArray, Shape, View
 
 WAITS = (
@@ -64,6 +65,10 @@ class EagerCall(Call):
     def close(self) -> None:
         if self._first is not None:
             self.backend.close()
+
+    @property
+    def totals(self) -> Totals:
+        return self.library.totals
 
     def first(self, name: str, array: Any) -> View:
         library = library_of(array)

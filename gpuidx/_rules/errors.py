@@ -25,7 +25,11 @@ def indices_changed() -> IndexError:
 
 
 def first_bad_index(
-    indices: HostArray, indexing: Indexing, axis_of: str = "x", origin: Shape = (), name: str = "indices"
+    indices: HostArray,
+    indexing: Indexing,
+    axis_of: str = "x",
+    origin: Shape = (),
+    name: str = "indices",
 ) -> IndexError | None:
     """Name the first index out of range.
 
@@ -62,7 +66,9 @@ def bad_segments(
     if indices is not None and (error := first_bad_index(indices, indexing, name=name)):
         return error
     if offsets is None or (offsets[0] == 0 and offsets[-1] == position_count):
-        return ValueError("offsets changed during the call") if indices is None else indices_changed()
+        return (
+            ValueError("offsets changed during the call") if indices is None else indices_changed()
+        )
     return ValueError(
         f"offsets must run from 0 to {position_count}, the number of rows to fold, but they run "
         f"from {offsets[0]} to {offsets[-1]}. Append {position_count} to a list of starts; after "

@@ -19,6 +19,7 @@ from gpuidx._ops.primitive import AnyBackend, Primitive
 from gpuidx._ops.slices import ReplaceSlice, Slice
 from gpuidx._rules.dtypes import dtype_of, name_of, native, standing_in
 from gpuidx._rules.shapes import check_rank
+from gpuidx._rules.totals import Totals
 from gpuidx._rules.types import HostArray
 from gpuidx._transforms import Held
 from gpuidx._transforms.window import PlainWindow
@@ -40,6 +41,10 @@ class TransformedCall(Call):
     @abstractmethod
     def bind(self, function: str, primitive: Primitive, operands: Any, out: Any) -> Sequence[Any]:
         """Apply a primitive, whose operands have passed its checks, by the library's operator."""
+
+    @property
+    def totals(self) -> Totals:
+        return self.library.totals
 
     def apply(self, function: str, primitive: Any, operands: Any, out: Any) -> Any:
         if isinstance(primitive, Slice | ReplaceSlice):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gpuidx._ops.groups import Group
 from gpuidx._ops.scatters import Scatter
-from gpuidx._ops.segments import Group
 from gpuidx._rules.modes import PAD
 from gpuidx._rules.shapes import Indexing
 from gpuidx._rules.types import Shape

@@ -44,7 +44,9 @@ def to_text(function: str, primitive: Primitive) -> tuple[str, list[Any]]:
 
 
 def from_text(text: str, sizes: tuple[Any, ...]) -> tuple[str, Primitive]:
-    records = {kind.__name__: kind for kind in (Cutting, Fold, Writing, PlainWindow)} | primitive_kinds()
+    records = {
+        kind.__name__: kind for kind in (Cutting, Fold, Writing, PlainWindow)
+    } | primitive_kinds()
 
     def built(value: Any) -> Any:
         match value:

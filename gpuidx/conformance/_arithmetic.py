@@ -35,32 +35,27 @@ def fold(dtype: str, reduction: str, items: list[bytes], exact: bool = False) ->
     return _fold_integers(dtype.startswith("int"), reduction, items, exact)
 
 
+def fold_as(wide: str, dtype: str, reduction: str, items: list[bytes], exact: bool) -> bytes:
+    """Fold items of `dtype` into one of `wide`, which holds them all, or is a float for a mean."""
+    if wide == dtype:
+        return fold(dtype, reduction, items, exact)
+    if "float" in dtype:
+        return _fold_floats(wide, reduction, [_decode(dtype, item) for item in items], exact)
+    values = [int.from_bytes(item, "little", signed=dtype.startswith("int")) for item in items]
+    values = [*map(bool, values)] if dtype == "bool" else values
+    if reduction == "mean":
+        return _encode(wide, sum(values) / len(values))  # Python rounds that once
+    return fold(wide, reduction, [(value % 2**64).to_bytes(8, "little") for value in values])
+
+
 def weighted_sum(
-    dtype: str, items: list[bytes], weight_dtype: str, weights: list[bytes], exact: bool = False
+    wide: str, dtype: str, items: list[bytes], weight_dtype: str, weights: list[bytes], exact: bool
 ) -> bytes:
     products = [
-        _round(dtype, _decode(dtype, item) * _decode(weight_dtype, weight))
+        _round(wide, _decode(dtype, item) * _decode(weight_dtype, weight))
         for item, weight in zip(items, weights, strict=True)
     ]
-    return _fold_floats(dtype, "add", products, exact)
-
-
-def widened(narrow: str, wide: str, item: bytes) -> bytes:
-    """Give the same number in a dtype that holds it. A NaN keeps its sign and payload."""
-    if wide.startswith("complex"):
-        part, half = "float32" if wide == "complex64" else "float64", len(item) // 2
-        if narrow == "complex64":
-            return widened("float32", part, item[:half]) + widened("float32", part, item[half:])
-        return widened(narrow, part, item) + _encode(part, 0.0)
-    bits = int.from_bytes(item, "little", signed=narrow.startswith("int"))
-    if "float" not in wide:
-        return bits.to_bytes(int(wide.partition("int")[2]) // 8, "little", signed=bits < 0)
-    value = _decode(narrow, item) if "float" in narrow else float(bits)
-    if not math.isnan(value):
-        return _encode(wide, value)
-    infinity = _encode(wide, -math.inf if item[-1] > 127 else math.inf)
-    payload = bits % 2 ** _GRIDS[narrow][0] << _GRIDS[wide][0] - _GRIDS[narrow][0]
-    return (int.from_bytes(infinity, "little") | payload).to_bytes(len(infinity), "little")
+    return _fold_floats(wide, "add", products, exact)
 
 
 def _fold_integers(signed: bool, reduction: str, items: list[bytes], exact: bool) -> bytes:

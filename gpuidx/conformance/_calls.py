@@ -43,6 +43,11 @@ class HostCall(NamedTuple):
 
     def run(self, implementation: Any) -> Any:
         function, _, method = self.function.partition(".")
+        if "order" in self.kwargs:
+            # It and the offsets are one `Groups`, held apart so that each is an array of the call.
+            (x, offsets), options = self.args, dict(self.kwargs)
+            groups = implementation.Groups(options.pop("order"), offsets)
+            return getattr(implementation, function)(x, groups, **options)
         if not method:
             return getattr(implementation, function)(*self.args, **self.kwargs)
         # For "at.add", the arguments are x, the updates, and then the parts of the key.

@@ -92,7 +92,12 @@ class _At(NamedTuple):
 at = _At
 
 
-def group(indices: Any, size: int, /, *, mode: str = "raise") -> tuple[Array, Array]:
+class Groups(NamedTuple):
+    order: Array
+    offsets: Array
+
+
+def group(indices: Any, size: int, /, *, mode: str = "raise") -> Groups:
     members: dict[int | None, list[int]] = defaultdict(list)
     for position, place in enumerate(_resolve(_integers(indices), lambda _: size, mode).values()):
         members[place].append(position)
@@ -101,7 +106,7 @@ def group(indices: Any, size: int, /, *, mode: str = "raise") -> tuple[Array, Ar
     for place in range(size):
         order += members.get(place, [])
         offsets.append(len(order))
-    return np.array(order + members[None], np.int64), np.array(offsets, np.int64)
+    return Groups(np.array(order + members[None], np.int64), np.array(offsets, np.int64))
 
 
 def segment_reduce(
@@ -113,35 +118,44 @@ def segment_reduce(
     weights: Any = None,
     reduction: str = "add",
     exact: bool = True,
+    dtype: Any = None,
     mode: str = "raise",
     fill_value: Any = 0,
     out: Array | None = None,
 ) -> Array:
-    cuts, rows = _segments(x, offsets, indices, mode)
-    shape, source, items = (len(cuts) - 1, *x.shape[1:]), _items(x), {}
+    cuts, keys, rows = _segments(x, offsets, indices, mode)
+    result = np.empty((len(cuts) - 1, *x.shape[1:]), _total_dtype(x.dtype, reduction, dtype))
+    source, items, own, wide = _items(x), {}, x.dtype.name, result.dtype.name
     if weights is not None:
-        weights = weights if isinstance(weights, np.ndarray) else np.array(weights, x.dtype)
+        weights = weights if isinstance(weights, np.ndarray) else np.array(weights, result.dtype)
         if offsets is None:
             weights = weights.reshape(len(rows), *weights.shape[2:])
         scales = _items(weights)
-    for segment, *column in _positions(shape):
+    for segment, *column in _positions(result.shape):
         kept = [p for p in range(cuts[segment], cuts[segment + 1]) if rows[p] is not None]
         terms = [source.item((rows[p], *column)) for p in kept]
         if not terms:
-            item = _fill(fill_value, x)
+            item = _fill(fill_value, result)
         elif weights is None:
-            item = _arithmetic.fold(x.dtype.name, reduction, terms, exact)
+            item = _arithmetic.fold_as(wide, own, reduction, terms, exact)
         else:
-            factors = [scales.item((p, *column)[: weights.ndim]) for p in kept]
-            item = _arithmetic.weighted_sum(x.dtype.name, terms, weights.dtype.name, factors, exact)
+            factors = [scales.item((keys[p], *column)[: weights.ndim]) for p in kept]
+            item = _arithmetic.weighted_sum(wide, own, terms, weights.dtype.name, factors, exact)
         items[segment, *column] = item
-    return _store(items, np.empty(shape, x.dtype) if out is None else out)
+    return _store(items, result if out is None else out)
+
+
+def _total_dtype(x: np.dtype[Any], reduction: str, asked: Any) -> Any:
+    if asked is None and x.kind in "biu":
+        as_numpy = {"add": np.sum, "mul": np.prod, "mean": np.mean}.get(reduction, np.max)
+        asked = as_numpy(np.ones(1, x)).dtype.name
+    return x if asked is None or np.dtype(asked).name == x.name else asked
 
 
 def _segment_extreme(
     reduction: str, x: Array, offsets: Any, /, *, indices: Any = None, mode: str = "raise"
 ) -> Array:
-    cuts, rows = _segments(x, offsets, indices, mode)
+    cuts, _, rows = _segments(x, offsets, indices, mode)
     result, source = np.full((len(cuts) - 1, *x.shape[1:]), -1, np.int64), _items(x)
     fold = partial(_arithmetic.fold, x.dtype.name, reduction)
     for segment, *column in _positions(result.shape):
@@ -154,9 +168,15 @@ def _segment_extreme(
 segment_argmax, segment_argmin = partial(_segment_extreme, "max"), partial(_segment_extreme, "min")
 
 
-def _segments(x: Array, offsets: Any, indices: Any, mode: str) -> tuple[list[int], list[Any]]:
-    """Give the clamped offsets, and the row that each position reads, or None."""
+def _segments(x: Array, offsets: Any, indices: Any, mode: str) -> tuple[list[Any], ...]:
+    """Give the clamped offsets; and for each position the key that it stands for and the row that
+    it reads, or None.
+    """
     listed = _integers(list(range(len(x))) if indices is None else indices)
+    is_grouped, keys = isinstance(offsets, Groups), list[Any](range(listed.size))
+    if is_grouped:
+        order, offsets = offsets
+        keys = list(_resolve(_integers(order), lambda _: listed.size, mode, "order").values())
     if offsets is None:
         offsets = [segment * listed.shape[1] for segment in range(len(listed) + 1)]
     cuts = _integers(offsets).tolist()
@@ -164,7 +184,10 @@ def _segments(x: Array, offsets: Any, indices: Any, mode: str) -> tuple[list[int
         if mode == "raise" and not (cuts[i - 1] if i else 0) <= cut <= listed.size:
             raise ValueError(f"offsets[{i}] is {cut}")
     rows = list(_resolve(listed, lambda _: len(x), mode).values())
-    return [max(0, min(cut, listed.size)) for cut in cuts], rows
+    if mode == "raise" and not is_grouped and (cuts[0], cuts[-1]) != (0, listed.size):
+        raise ValueError(f"offsets must run from 0 to {listed.size}")
+    clamped = [max(0, min(cut, listed.size)) for cut in cuts]
+    return clamped, keys, [None if key is None else rows[key] for key in keys]
 
 
 # Gives the place that the index at a position of `indices` names, or None if it is ignored.
@@ -293,10 +316,10 @@ def _write(
 
 
 def _resolve(
-    indices: Array, size_for: Callable[[Position], int], mode: str
+    indices: Array, size_for: Callable[[Position], int], mode: str, name: str = "indices"
 ) -> dict[Position, int | None]:
     return {
-        slot: _entry(mode, f"indices{list(slot) or ''} is", int(indices.item(slot)), size_for(slot))
+        slot: _entry(mode, f"{name}{list(slot) or ''} is", int(indices.item(slot)), size_for(slot))
         for slot in _positions(indices.shape)
     }
 

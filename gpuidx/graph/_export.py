@@ -16,9 +16,9 @@ import numpy as np
 from gpuidx._ops.coordinates import Coordinates
 from gpuidx._ops.extremes import SegmentExtreme
 from gpuidx._ops.gathers import Gather
+from gpuidx._ops.groups import Group, Resolve
 from gpuidx._ops.indexed import Indexed
 from gpuidx._ops.scatters import Scatter
-from gpuidx._ops.groups import Group, Resolve
 from gpuidx._ops.segments import SegmentReduce
 from gpuidx._ops.slices import ReplaceSlice, Slice
 from gpuidx._rules import shapes

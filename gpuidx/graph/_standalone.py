@@ -276,7 +276,9 @@ def _entries(listed: Array, size: int, mode: Mode, lengths: Any = ()) -> Array:
     return np.where(valid, places, -1)
 
 
-def _segments(x: Array, offsets: Any, indices: Any, mode: Mode, must_cover: bool) -> tuple[int, Array, Array, Array]:
+def _segments(
+    x: Array, offsets: Any, indices: Any, mode: Mode, must_cover: bool
+) -> tuple[int, Array, Array, Array]:
     """Give the count of segments; and the segment, position and row of each term, in order."""
     listed = np.arange(len(x)) if indices is None else indices.reshape(-1)
     if offsets is None:
@@ -295,7 +297,9 @@ def _segments(x: Array, offsets: Any, indices: Any, mode: Mode, must_cover: bool
     return len(lengths), segments[kept], positions[kept], rows[positions[kept]]
 
 
-def _segment_extreme(x: Array, offsets: Any, indices: Any, mode: Mode, reduction: str, must_cover: bool = True) -> Array:
+def _segment_extreme(
+    x: Array, offsets: Any, indices: Any, mode: Mode, reduction: str, must_cover: bool = True
+) -> Array:
     count, segments, _, rows = _segments(x, offsets, indices, mode, must_cover)
     extremes = _segment_reduce(x, offsets, indices, None, mode, reduction, must_cover=False)
     best = _widened(extremes)[segments]
@@ -360,7 +364,9 @@ def _fold(
         groups = np.split(values[np.argsort(slots)], np.bincount(slots).cumsum()[:-1])
         totals = [_exact_sum(g, len(g) if reduction == "mean" else 1, dtype) for g in groups]
         with np.errstate(all="ignore"):
-            return np.array(totals, values.dtype if dtype.kind in "iu" else np.float64).astype(dtype)
+            return np.array(totals, values.dtype if dtype.kind in "iu" else np.float64).astype(
+                dtype
+            )
     if kind == "b":
         values, reduction = values.astype(np.uint8), "max" if reduction in ("add", "max") else "min"
     if reduction == "mean" and kind in "iu":

@@ -50,6 +50,26 @@ _WEIGHTED += [
     for fold, word, weight in _WEIGHTED
     if word != "u128"
 ]
+_WIDENING = [
+    *(
+        (f"Integer{name}<{word}>", word, "FromIntegers<Unweighted>")
+        for name in ("Add", "Mul")
+        for word in KEYS
+    ),
+    *(
+        (f"IntegerMeanAsFloat<{sign}{word[1:]}>", word, "FromIntegers<Unweighted>")
+        for sign in "iu"
+        for word in KEYS
+    ),
+    *(
+        (f"{name}<{number}>", FORMATS[number], f"FromFloats<{weight}>")
+        for number in ("Float32", "Float64")
+        for name in ("ExactSum", "FloatAdd", "FloatMul", "FloatMin", "FloatMax", "FloatMean")
+        for weight in (
+            ["Unweighted", number] if name in ("ExactSum", "FloatAdd") else ["Unweighted"]
+        )
+    ),
+]
 _PARAMETERS = {
     "check_indices": [(4,)],
     "check_offsets": [()],
@@ -76,7 +96,8 @@ _PARAMETERS = {
     "scatter_tiles": product(_ONE_AT_A_TIME),
     "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS | _EXACT)]
     + [(f"FirstExtreme<{word}>", word, "Unweighted") for word in WORDS[:4]]
-    + _WEIGHTED,
+    + _WEIGHTED
+    + _WIDENING,
     "sum_runs": product(_EXACT),
     "transpose": product(WORDS),
     "widen": [(4,)],
@@ -86,6 +107,8 @@ VARIANTS = {
     kernel: [f"{kernel}<{', '.join(map(str, each))}>" if each else kernel for each in choices]
     for kernel, choices in _PARAMETERS.items()
 }
+# Integers widen to 32 bits only where JAX has no more, so no call on CuPy's arrays reaches these.
+ONLY_FOR_JAX = {name for name in VARIANTS["segment_reduce"] if "u32, FromIntegers" in name}
 
 
 def file_of(kernel):

@@ -159,7 +159,9 @@ class CpuBackend:
         is_plain = all(array is None or array.dtype.isnative for array in arrays)
         if not (tuning := is_plain and tuning_of(settings.current)):
             in_default_float_mode(segments.segment_reduce, *arrays, fold, mode)
-        elif not loops.segment_reduce(tuning, *arrays, fold_of(fold), name_of(x.dtype), mode_of(mode), fresh):
+        elif not loops.segment_reduce(
+            tuning, *arrays, fold_of(fold), name_of(x.dtype), mode_of(mode), fresh
+        ):
             raise OutOfRangeError
 
     def segment_extreme(

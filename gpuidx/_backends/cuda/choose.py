@@ -175,7 +175,16 @@ def segment_reduce(
         rows = _aligned(builder, rows, min(fold.part_size, rows.item_size))
         written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
         segments.segment_reduce(
-            builder, rows, bounds, index, reader, scales, written, fold, name_of(x.dtype), finds_rows
+            builder,
+            rows,
+            bounds,
+            index,
+            reader,
+            scales,
+            written,
+            fold,
+            name_of(x.dtype),
+            finds_rows,
         )
         if written is not target:
             _copy(builder, written, target)

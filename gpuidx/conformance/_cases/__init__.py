@@ -5,6 +5,7 @@ from gpuidx.conformance._cases import (
     errors,
     exact,
     folds,
+    groups,
     inputs,
     keys,
     large,
@@ -14,6 +15,7 @@ from gpuidx.conformance._cases import (
     shapes,
     sizes,
     spread,
+    totals,
     values,
 )
 from gpuidx.conformance._cases.registry import CASES, Case
@@ -26,6 +28,7 @@ __all__ = [
     "errors",
     "exact",
     "folds",
+    "groups",
     "inputs",
     "keys",
     "large",
@@ -35,5 +38,6 @@ __all__ = [
     "shapes",
     "sizes",
     "spread",
+    "totals",
     "values",
 ]

@@ -7,12 +7,16 @@ _CHANGED = ("exact", "include_self", "dtype")
 
 def with_released_options(call: HostCall) -> HostCall:
     """Spell out the defaults of 0.2.0, so that a case keeps its digest, and reports compare."""
-    reduction = reduction_of(call)
-    if not (isinstance(reduction, str) and reduction in ("add", "mean")):
+    reduction, released = reduction_of(call), dict[str, object]()
+    if not isinstance(reduction, str):
         return call
-    released = {"exact": False}
-    if reduction == "mean" and call.function != "segment_reduce":
-        released["include_self"] = True
+    if reduction in ("add", "mean"):
+        released["exact"] = False
+    if call.function != "segment_reduce":
+        if reduction == "mean":
+            released["include_self"] = True
+    elif reduction in ("add", "mul", "mean") and (dtype := call.args[0].dtype).kind in "biu":
+        released["dtype"] = dtype.name
     return call._replace(kwargs=released | call.kwargs)
 
 

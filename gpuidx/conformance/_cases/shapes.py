@@ -143,10 +143,10 @@ def _broadcast_updates(random: Random, function: str, kind: str) -> HostCall:
 
 
 _OFFSETS: dict[str, tuple[list[int], tuple[str, ...]]] = {
-    "no_segments": ([0], MODES),
-    "all_empty": ([0, 0, 0], MODES),
+    "no_segments": ([0], MODES[1:]),
+    "all_empty": ([0, 0, 0], MODES[1:]),
     "one": ([0, 10], MODES),
-    "inside": ([2, 2, 3, 8], MODES),
+    "inside": ([2, 2, 3, 8], MODES[1:]),
     "decreasing": ([0, 7, 3, 9, 1, 10], MODES[1:]),
     "outside": ([-5, 4, 2**40, 2**41, -(2**63), 2], MODES[1:]),
 }

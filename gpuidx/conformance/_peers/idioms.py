@@ -34,12 +34,22 @@ class Idioms(ABC):
         if call.error and not (call.error is IndexError and call.mentions.startswith("indices")):
             raise NotImplementedError("an error of gpuidx's own interface")
         x, options = call.args[0], dict(call.kwargs)
-        if call.function.startswith(("at.", "segment_arg")) or call.args[1] is None:
+        if (
+            call.function.startswith(("at.", "segment_arg"))
+            or call.args[1] is None
+            or "order" in options
+        ):
             raise NotImplementedError("no idiom is written for this call")
         if (out := options.pop("out", None)) is not None and out is not x:
             raise NotImplementedError("out=")
         if options.pop("exact", True) and reduction_of(call) in ("add", "mean"):
             raise NotImplementedError("an exact sum")
+        asked = options.pop("dtype", None)
+        widens = call.function == "segment_reduce" and x.dtype.kind in "biu" and asked is None
+        if asked not in (None, x.dtype.name) or (
+            widens and reduction_of(call) not in ("min", "max")
+        ):
+            raise NotImplementedError("a result that is wider than x")
         try:
             result = self._run(call.function, *call.args, **options)
         except NotImplementedError:

@@ -51,7 +51,9 @@ def segment_reduce(
     def terms() -> Iterator[tuple[HostArray, HostArray]]:
         for segments, positions, rows in _kept(x, cuts, indices, mode):
             items = Table(x, 1).read(rows)
-            lifted = folder.lift(widened(items, term) if x.itemsize < out.itemsize else items, width)
+            lifted = folder.lift(
+                widened(items, term) if x.itemsize < out.itemsize else items, width
+            )
             if weights is not None:
                 heads = math.prod(weights.shape[1:])
                 scales = folder_of(fold_of(weights.dtype, "add")).lift(weights[positions], heads)
