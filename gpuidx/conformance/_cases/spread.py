@@ -137,7 +137,7 @@ def _strip_width(random: Random, count: int) -> HostCall:
     """One long segment lifts the mean length, so that all have blocks of their own."""
     lengths = random.below(3, (count,))
     x = random.numbers((130 * count, 32), "float32", "add")
-    return call("segment_reduce", x, np.concatenate([[0], np.cumsum(lengths)]))
+    return call("segment_reduce", x, np.concatenate([[0], np.cumsum(lengths)]), mode="drop")
 
 
 @family("spread/tiles", ("add", "max", "overwrite"), [(30, 1025), (20_000, 2049), (40_000, 4096)])
