@@ -58,6 +58,24 @@ def weighted_sum(
     return _fold_floats(wide, "add", products, exact)
 
 
+def widened(narrow: str, wide: str, item: bytes) -> bytes:
+    """Give the same number in a dtype that holds it. A NaN keeps its sign and payload."""
+    if wide.startswith("complex"):
+        part, half = "float32" if wide == "complex64" else "float64", len(item) // 2
+        if narrow == "complex64":
+            return widened("float32", part, item[:half]) + widened("float32", part, item[half:])
+        return widened(narrow, part, item) + _encode(part, 0.0)
+    bits = int.from_bytes(item, "little", signed=narrow.startswith("int"))
+    if "float" not in wide:
+        return bits.to_bytes(int(wide.partition("int")[2]) // 8, "little", signed=bits < 0)
+    value = _decode(narrow, item) if "float" in narrow else float(bits)
+    if not math.isnan(value):
+        return _encode(wide, value)
+    infinity = _encode(wide, -math.inf if item[-1] > 127 else math.inf)
+    payload = bits % 2 ** _GRIDS[narrow][0] << _GRIDS[wide][0] - _GRIDS[narrow][0]
+    return (int.from_bytes(infinity, "little") | payload).to_bytes(len(infinity), "little")
+
+
 def _fold_integers(signed: bool, reduction: str, items: list[bytes], exact: bool) -> bytes:
     size = len(items[0])
     values = [int.from_bytes(item, "little", signed=signed) for item in items]

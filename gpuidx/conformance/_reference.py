@@ -147,7 +147,7 @@ def segment_reduce(
 
 def _total_dtype(x: np.dtype[Any], reduction: str, asked: Any) -> Any:
     if asked is None and x.kind in "biu":
-        as_numpy = {"add": np.sum, "mul": np.prod, "mean": np.mean}.get(reduction, np.max)
+        as_numpy: Any = {"add": np.sum, "mul": np.prod, "mean": np.mean}.get(reduction, np.max)
         asked = as_numpy(np.ones(1, x)).dtype.name
     return x if asked is None or np.dtype(asked).name == x.name else asked
 

@@ -29,7 +29,8 @@ template <class Format> struct FloatReader {
 template <class Reader, class Wide>
 void stage(Slot* terms, i64 count, i64 shift, Axis row, char* room) {
   constexpr Fixed<sizeof(Wide)> kWide = {};
-  const auto with_steps = [&](auto step, auto width) INLINED {
+  const auto with_steps = [&](auto step, auto extent) INLINED {
+    const i64 width = extent;
     const i64 fetched = smaller(width * Reader::kItem, 8 * kCacheLine);
     for (i64 i = 0; i < count; ++i, room += width * kWide) {
       const char* const later = terms[i + kTermsAhead / 2].value;
