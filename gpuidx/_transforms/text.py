@@ -1,6 +1,7 @@
 """A primitive as JSON, so that torch's graphs can hold it, be cached by it, and be saved."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -16,6 +17,28 @@ from gpuidx._transforms.mapping import OVER_A_BATCH
 from gpuidx._transforms.window import PlainWindow
 
 ADDRESSINGS_BY_NAME = {each.reader: each for each in (*ADDRESSINGS, BY_KEY, OVER_A_BATCH)}
+_RECORDS = (Cutting, Fold, PlainWindow, Writing)
+
+# Saved programs hold this text. A record's fields go by name, and one that is absent takes its
+# default, which must keep the meaning that the record had without it. Any other change to a name or
+# a meaning needs a new version, and a migration in `_current`.
+VERSION = 2
+
+# Version 1 had no number, and listed these fields by position.
+_FIELDS_OF_VERSION_1 = {
+    "Coordinates": ("selected", "mode", "dtype"),
+    "Fold": ("reduction", "kind", "part_size", "exact"),
+    "Gather": ("addressing", "axes", "mode", "fill"),
+    "Group": ("size", "mode"),
+    "Nonzero": (),
+    "PlainWindow": ("starts", "stops", "steps", "axes"),
+    "ReplaceSlice": ("window",),
+    "Scatter": ("addressing", "axes", "mode", "writing"),
+    "SegmentExtreme": ("fold", "mode"),
+    "SegmentReduce": ("fold", "mode", "fill"),
+    "Slice": ("window",),
+    "Writing": ("fold", "include_self"),
+}
 
 
 def to_text(function: str, primitive: Primitive) -> tuple[str, list[Any]]:
@@ -33,20 +56,23 @@ def to_text(function: str, primitive: Primitive) -> tuple[str, list[Any]]:
             return {"addressing": value.reader}
         if isinstance(value, np.ndarray):
             return {"scalar": value.tobytes().hex()}
-        if isinstance(value, tuple):
-            return {type(value).__name__: [*map(plain, value)]}
-        if is_dataclass(value):
-            return {type(value).__name__: [plain(getattr(value, f.name)) for f in fields(value)]}
+        if (names := _field_names(value)) is not None:
+            return {type(value).__name__: {name: plain(getattr(value, name)) for name in names}}
         symbols.append(value)
         return {"symbol": len(symbols) - 1}
 
-    return json.dumps([function, plain(primitive)]), symbols
+    stored = {"version": VERSION, "function": function, "primitive": plain(primitive)}
+    return json.dumps(stored), symbols
+
+
+def _field_names(record: Any) -> Sequence[str] | None:
+    if is_dataclass(record):
+        return [field.name for field in fields(record)]
+    return getattr(record, "_fields", None)
 
 
 def from_text(text: str, sizes: tuple[Any, ...]) -> tuple[str, Primitive]:
-    records = {
-        kind.__name__: kind for kind in (Cutting, Fold, Writing, PlainWindow)
-    } | primitive_kinds()
+    records = {kind.__name__: kind for kind in _RECORDS} | primitive_kinds()
 
     def built(value: Any) -> Any:
         match value:
@@ -63,10 +89,32 @@ def from_text(text: str, sizes: tuple[Any, ...]) -> tuple[str, Primitive]:
                 return sizes[number]
             case dict():
                 ((name, parts),) = value.items()
-                return records[name](*built(parts))
+                return records[name](**{field: built(part) for field, part in parts.items()})
         return value
 
-    return built(json.loads(text))
+    stored = _current(json.loads(text))
+    return stored["function"], built(stored["primitive"])
+
+
+def _current(stored: Any) -> Any:
+    if isinstance(stored, list):
+        function, primitive = stored
+        return {"function": function, "primitive": _with_field_names(primitive)}
+    if stored["version"] != VERSION:
+        raise ValueError(
+            f"this program was saved by a later gpuidx, in format {stored['version']}; this one "
+            f"reads formats up to {VERSION}, so upgrade it"
+        )
+    return stored
+
+
+def _with_field_names(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_with_field_names, value)]
+    if not isinstance(value, dict) or (name := next(iter(value))) not in _FIELDS_OF_VERSION_1:
+        return value
+    parts = _with_field_names(value[name])
+    return {name: dict(zip(_FIELDS_OF_VERSION_1[name], parts, strict=True))}
 
 
 def primitive_kinds(base: Any = Primitive) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """A call on NumPy arrays, and everything that can be seen of it afterwards."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,17 +43,22 @@ class HostCall(NamedTuple):
         return dict(found.values())
 
     def run(self, implementation: Any) -> Any:
-        function, _, method = self.function.partition(".")
-        if "order" in self.kwargs:
+        return self.bound(implementation)()
+
+    def bound(self, implementation: Any) -> partial[Any]:
+        name, _, method = self.function.partition(".")
+        function, args, options = getattr(implementation, name), self.args, dict(self.kwargs)
+        if method:
+            # For "at.add", the arguments are x, the updates, and then the parts of the key.
+            end = 1 + (method != "get")
+            function, args = getattr(function(args[0])[args[end:]], method), args[1:end]
+        elif "order" in options:
             # It and the offsets are one `Groups`, held apart so that each is an array of the call.
-            (x, offsets), options = self.args, dict(self.kwargs)
-            groups = implementation.Groups(options.pop("order"), offsets)
-            return getattr(implementation, function)(x, groups, **options)
-        if not method:
-            return getattr(implementation, function)(*self.args, **self.kwargs)
-        # For "at.add", the arguments are x, the updates, and then the parts of the key.
-        (x, *updates), key = self.args[: (end := 1 + (method != "get"))], self.args[end:]
-        return getattr(getattr(implementation, function)(x)[key], method)(*updates, **self.kwargs)
+            args = args[0], implementation.Groups(options.pop("order"), args[1])
+        return partial(function, *args, **options)
+
+    def without(self, options: Collection[str]) -> "HostCall":
+        return self._replace(kwargs={n: v for n, v in self.kwargs.items() if n not in options})
 
 
 def call(function: str, *args: Any, **kwargs: Any) -> HostCall:

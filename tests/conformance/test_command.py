@@ -162,6 +162,18 @@ def test_a_users_implementation(status, functions, case):
     assert conformance.tabulate(findings).startswith(f"| Operation | {status} |")
 
 
+def test_an_option_that_an_implementation_lacks_is_left_out_where_it_cannot_matter():
+    def scatter(x, indices, updates, *, axis=0, batch_dims=0, reduction, include_self, mode):
+        options = {"reduction": reduction, "include_self": include_self, "mode": mode}
+        return gpuidx.scatter(x, indices, updates, axis=axis, exact=False, **options)
+
+    def finding(case):
+        return conformance.compare(SimpleNamespace(scatter=scatter), words=case)[case][1:]
+
+    assert finding("fold/int32/add/include_self/typical") == ("agrees", "")
+    assert finding("fold/float32/add/include_self/typical") == ("no operation", "exact=")
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.gpu] * (n == "cupy")) for n in _peers.NAMES]
 )

@@ -44,7 +44,7 @@ def array_named(name, seed, dtype):
     if name == "mask":
         return random.random((4, 3)) < 0.5
     if name == "cuts":
-        return np.sort(random.integers(0, 5, 4, np.int32))
+        return np.int32([0, *np.sort(random.integers(0, 5, 2)), 4])
     if name == "spans":  # of "ids", whose first and last they leave out
         return np.int32([1, *np.sort(random.integers(1, 12, 3)), 11])
     shape, low, high = INTEGERS[name]
@@ -59,6 +59,10 @@ def _segments(**options):
     return Sample(
         lambda x, spans, ids: gpuidx.segment_reduce(x, spans, indices=ids, mode="pad", **options)
     )
+
+
+def _grouped(keys):
+    return gpuidx.group(keys, 4, mode="drop")
 
 
 SAMPLES = {
@@ -134,7 +138,17 @@ SAMPLES = {
     "segment_reduce/fixed": Sample(
         lambda x, bags, w23: gpuidx.segment_reduce(x, None, indices=bags, weights=w23, mode="pad")
     ),
-    "segment_argmax": Sample(lambda x, cuts, i: gpuidx.segment_argmax(x, cuts, indices=i), False),
+    "segment_reduce/groups": Sample(lambda u, stray: gpuidx.segment_reduce(u, _grouped(stray))),
+    "segment_reduce/groups max": Sample(
+        lambda x, stray, i: gpuidx.segment_reduce(x, _grouped(stray), indices=i, reduction="max")
+    ),
+    "segment_reduce/groups/weights": Sample(
+        lambda x, stray, i, w: gpuidx.segment_reduce(x, _grouped(stray), indices=i, weights=w)
+    ),
+    "segment_argmax/groups": Sample(lambda u, i: gpuidx.segment_argmax(u, _grouped(i)), False),
+    "segment_argmax": Sample(
+        lambda x, cuts, i: gpuidx.segment_argmax(x, cuts, indices=i[1:]), False
+    ),
     "segment_argmin": Sample(lambda x, bags: gpuidx.segment_argmin(x, None, indices=bags), False),
     "at": Sample(lambda cube, i: at(cube)[::-1, i, None, 1].get()),
     "at/slices": Sample(lambda x, row: at(x)[1::2].set(row)),

@@ -21,8 +21,7 @@ def with_released_options(call: HostCall) -> HostCall:
 
 
 def without_options(call: HostCall) -> HostCall:
-    kept = {name: value for name, value in call.kwargs.items() if name not in _CHANGED}
-    return call._replace(kwargs=kept)
+    return call.without(_CHANGED)
 
 
 def reduction_of(call: HostCall) -> object:
