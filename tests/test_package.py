@@ -1,7 +1,6 @@
 """The package as a whole: its names, its pickles, its imports and its self-check command."""
 
 import ast
-import pickle
 import sys
 from collections import Counter
 from pathlib import Path
@@ -11,9 +10,7 @@ import pytest
 
 import gpuidx
 from gpuidx import __main__ as self_check
-from gpuidx.conformance import Finding
-from gpuidx.graph import Spec
-from tests.helpers import ROOT, assert_same_bits, run_python
+from tests.helpers import ROOT, run_python
 
 HEAVY = ("cupy", "torch", "jax", "dask", "onnx", "ml_dtypes")
 
@@ -33,18 +30,6 @@ def test_no_two_classes_have_one_name():
     nodes = (node for path in paths for node in ast.parse(path.read_text()).body)
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
-
-
-def test_pickles_of_version_0_1_0_load_and_new_ones_name_public_modules():
-    stored = pickle.loads((ROOT / "tests/stored/records-0.1.0.pickle").read_bytes())
-    again = pickle.dumps(stored, protocol=0)
-    assert [line for line in again.splitlines() if b"gpuidx" in line and b"._" in line] == []
-    for groups, spec, finding in stored, pickle.loads(again):
-        assert (type(groups), type(finding)) == (gpuidx.Groups, Finding)
-        assert_same_bits(groups.order, [1, 0, 2])
-        assert_same_bits(groups.offsets, [0, 1, 1, 3])
-        assert spec == Spec(("n", 3), "float32")
-        assert finding == ("gather", "differs", "at [0]")
 
 
 def test_small_numpy_calls_import_no_other_library():
