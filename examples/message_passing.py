@@ -9,28 +9,25 @@ from common import Array, Namespace
 
 class Graph:
     def __init__(self, sources: Array, targets: Array, node_count: int) -> None:
-        self.order, self.offsets = gpuidx.group(targets, node_count)
-        self.sources = gpuidx.gather(sources, self.order)
-        self.targets = gpuidx.gather(targets, self.order)
+        self.sources, self.targets = sources, targets
+        self.groups = gpuidx.group(targets, node_count)
 
     def aggregate(self, features: Array, reduction: gpuidx.Reduction) -> Array:
-        """One launch, with no array of messages. A node that no edge reaches gets zeros."""
+        """It makes no array of messages. A node that no edge reaches gets zeros."""
         return gpuidx.segment_reduce(
-            features, self.offsets, indices=self.sources, reduction=reduction, mode="drop"
+            features, self.groups, indices=self.sources, reduction=reduction, mode="drop"
         )
 
-    def attend(self, xp: Namespace, features: Array, edge_scores: Array) -> Array:
-        """`features` is (nodes, heads, width), and `edge_scores` (edges, heads)."""
-        # Weights go by position in the grouped list, not by edge.
-        scores = gpuidx.gather(edge_scores, self.order, mode="drop")
+    def attend(self, xp: Namespace, features: Array, scores: Array) -> Array:
+        """`features` is (nodes, heads, width), and `scores` (edges, heads)."""
         weights = xp.exp(scores - self._over_each_target(scores, "max"))
         weights /= self._over_each_target(weights, "add")
         return gpuidx.segment_reduce(
-            features, self.offsets, indices=self.sources, weights=weights, mode="drop"
+            features, self.groups, indices=self.sources, weights=weights, mode="drop"
         )
 
     def _over_each_target(self, values: Array, reduction: gpuidx.Reduction) -> Array:
-        folded = gpuidx.segment_reduce(values, self.offsets, reduction=reduction, mode="drop")
+        folded = gpuidx.segment_reduce(values, self.groups, reduction=reduction, mode="drop")
         return gpuidx.gather(folded, self.targets, mode="drop")
 
 

@@ -219,6 +219,8 @@ def segment_reduce(
     --------
     >>> gpuidx.segment_reduce(np.array([1, 10, 100]), [0, 2, 2, 3], indices=[2, 0, 1])
     array([101,   0,  10])
+    >>> gpuidx.segment_reduce(np.array([1, 10, 100]), gpuidx.group([1, 0, 1], 2), reduction="mean")
+    array([10. , 50.5])
     """
     return perform(
         "segment_reduce",

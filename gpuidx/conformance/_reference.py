@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuidx import Groups
 from gpuidx.conformance import _arithmetic
 from gpuidx.conformance._reference_keys import numbers_named
 
@@ -92,12 +93,7 @@ class _At(NamedTuple):
 at = _At
 
 
-class Groups(NamedTuple):
-    order: Array
-    offsets: Array
-
-
-def group(indices: Any, size: int, /, *, mode: str = "raise") -> Groups:
+def group(indices: Any, size: int, /, *, mode: str = "raise") -> Groups[Array]:
     members: dict[int | None, list[int]] = defaultdict(list)
     for position, place in enumerate(_resolve(_integers(indices), lambda _: size, mode).values()):
         members[place].append(position)

@@ -1,4 +1,4 @@
-"""Calls whose meaning changed after 0.2.0: each as it was written then, and after its upgrade step."""
+"""Calls whose meaning changed after 0.2.0: as each was written then, and once upgraded."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
