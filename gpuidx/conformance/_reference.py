@@ -4,7 +4,7 @@ NumPy only holds the elements. Shapes, dtypes and options are taken to be valid.
 """
 
 import itertools
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuidx import Groups
 from gpuidx.conformance import _arithmetic
 from gpuidx.conformance._reference_keys import numbers_named
 
@@ -93,7 +92,10 @@ class _At(NamedTuple):
 at = _At
 
 
-def group(indices: Any, size: int, /, *, mode: str = "raise") -> Groups[Array]:
+Groups = namedtuple("Groups", ["order", "offsets"])
+
+
+def group(indices: Any, size: int, /, *, mode: str = "raise") -> Any:
     members: dict[int | None, list[int]] = defaultdict(list)
     for position, place in enumerate(_resolve(_integers(indices), lambda _: size, mode).values()):
         members[place].append(position)

@@ -110,7 +110,7 @@ def test_no_floating_point_warning_escapes_even_when_numpy_is_set_to_raise():
     with np.errstate(all="raise"):
         for reduction in ("add", "mul", "mean", "min"):
             assert len(gpuidx.scatter(x, [0, 1, 2], updates, reduction=reduction)) == 3
-        assert np.isinf(gpuidx.segment_reduce(x, [0, 1, 1], weights=updates)[0])
+        assert np.isinf(gpuidx.segment_reduce(x, [0, 1, 1, 3], weights=updates)[0])
 
 
 @pytest.mark.parametrize("layout", ["transposed", "stepped", "cropped", "unaligned", "swapped"])
@@ -120,7 +120,7 @@ def test_a_strided_x_is_not_copied_to_reach_a_few_places(function, layout):
     small = builders.typical(Random(function), "scatter_nd", "float16").args
     indices = {"": [3, 1], "_elements": np.zeros((2, 2, 2, 2), int), "_nd": small[1][0]}
     arguments = [x, indices.get(function.removeprefix("gather").removeprefix("scatter"), [0, 2])]
-    options = {}
+    options = {"mode": "drop"}
     if function in builders.SCATTERS:
         arguments.append(1)
         options = {"reduction": "mean", "out": x}
