@@ -49,6 +49,7 @@ def test_pickles_load_and_new_ones_name_public_modules(version):
 _GONE = re.compile(
     r"shape/segment_reduce/(no_segments|all_empty|inside)/raise/.*"
     r"|error/exact/(scatter\w*|segment_reduce)/(None|mul|min|max)"
+    r"|at/(int/(huge_below|low|minus_one)|lists)/(get|add)/(pad|clip)(/beside_indices)?"
 )
 
 

@@ -10,8 +10,8 @@ from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.primitive import Primitive
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import differ
-from gpuidx._rules.types import DType, Shape
 from gpuidx._rules.totals import Totals
+from gpuidx._rules.types import DType, Shape
 
 CONTRACT_ERRORS = (IndexError, TypeError, ValueError, RuntimeError)
 
