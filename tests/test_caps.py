@@ -114,6 +114,12 @@ REFUSED = {
         "weights must have",
     ),
     "offsets": (lambda: gpuidx.segment_reduce(X, range(HUGE), out=X), "out must have shape"),
+    "out, beside Groups": (
+        lambda: gpuidx.segment_reduce(
+            X, gpuidx.Groups(vast(0, HUGE), [0]), indices=vast(0, HUGE), out=X
+        ),
+        "out must have shape",
+    ),
     "ONNX: bounds": (
         lambda: Backend.run_node(node("Slice", "x", "b", "b"), {"x": X, "b": vast(0, HUGE)}),
         "starts",

@@ -195,6 +195,17 @@ def test_under_torch_compile(dynamic):
     assert_all_same(compiled(*arguments), step(*arguments))
 
 
+@pytest.mark.slow
+def test_a_fill_that_changes_between_compiled_calls_reaches_only_the_empty_groups():
+    def means(x, groups, indices, fill):
+        return gpuidx.segment_reduce(x, groups, indices=indices, reduction="mean", fill_value=fill)
+
+    arguments = torch.tensor([1, 2]), gpuidx.group(torch.tensor([2, 2]), 3), torch.tensor([1, 0])
+    compiled = torch.compile(means, fullgraph=True, dynamic=True, backend="aot_eager")
+    for fill in 2.5, 3.5:
+        assert compiled(*arguments, fill).tolist() == [fill, fill, 1.5]
+
+
 @pytest.mark.parametrize("reduction", ["add", "mean", "max", "mul"])
 def test_the_gradient_of_a_wider_result_is_rounded_to_x(reduction):
     x = torch.tensor(Random("wider").numbers((6, 2), "float32"), requires_grad=True)
@@ -214,3 +225,22 @@ def test_long_lists_beside_groups():
         np.array([1.0, 10.0]), groups, indices=sources, weights=[2] * 70_000
     )
     assert_same_bits(sums, np.bincount(keys) * [2.0, 2.0, 20.0])
+
+
+def test_many_keys_under_gradients_jit_and_compile():
+    """Past some size, a call is checked by its shapes before anything is put in order."""
+    keys = np.arange(70_000) % 3
+
+    def total(x, keys):
+        return gpuidx.segment_reduce(x, gpuidx.group(keys, 3), indices=keys // 2).sum()
+
+    wanted, x = [(keys < 2).sum(), (keys == 2).sum()], torch.ones(2, requires_grad=True)
+    assert torch.autograd.grad(total(x, torch.from_numpy(keys)), x)[0].tolist() == wanted
+    assert jax.jit(jax.grad(total))(jnp.ones(2), jnp.asarray(keys)).tolist() == wanted
+
+    def sums(x, keys):
+        return gpuidx.segment_reduce(x, gpuidx.group(keys, 3), indices=keys)
+
+    program = graph.compile(sums, graph.Spec((3,), int), graph.Spec(keys.shape, int))
+    assert [node.op for node in program.nodes].count("resolve") == 2
+    assert_same_bits(program(np.ones(3, int), keys), np.bincount(keys))

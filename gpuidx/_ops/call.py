@@ -1,12 +1,13 @@
 """One call of a public function."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-from gpuidx._ops.arguments import Arguments
+from gpuidx._ops.arguments import FEW_ITEMS, Arguments
 from gpuidx._ops.primitive import Primitive
 from gpuidx._rules.dtypes import with_dtype
 from gpuidx._rules.shapes import differ
@@ -25,10 +26,12 @@ class Call(Arguments):
 
     def step(self, function: str, primitive: Primitive, *operands: Any) -> Any:
         """Apply a primitive whose result is only an operand of the call's own."""
-        if not self.has_skipped:
-            return self.array("an operand", self.apply(function, primitive, operands, None))
         ((shape, dtype),) = primitive.results(primitive.plan(*operands), operands[0])
-        return SimpleNamespace(shape=shape, dtype=dtype)
+        if self.skims and all(type(n) is int for n in shape) and math.prod(shape) > FEW_ITEMS:
+            self.has_skipped = True
+        if self.has_skipped:
+            return SimpleNamespace(shape=shape, dtype=dtype)
+        return self.array("an operand", self.apply(function, primitive, operands, None))
 
     @property
     def totals(self) -> Totals:

@@ -70,6 +70,12 @@ class TorchCall(TransformedCall):
         self._fill = Numbers("fill_value", value, np.zeros((), dtype))
         return None
 
+    def step(self, function: str, primitive: Primitive, *operands: Any) -> Any:
+        fill, self._fill = self._fill, None  # it belongs to the call's own primitive
+        operand = super().step(function, primitive, *operands)
+        self._fill = fill
+        return operand
+
     def _noted(self, name: str, value: Any, array: HostArray) -> HostArray:
         self._symbolic = value if holds_symbols(value) else None
         return array

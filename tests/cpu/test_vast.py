@@ -58,4 +58,4 @@ def test_slices():
 
 def test_segments_that_start_that_far_in():
     offsets = [2**32 - 1, 2**32 + 1, COUNT]
-    assert gpuidx.segment_reduce(marked(), offsets).tolist() == [9, 6]
+    assert gpuidx.segment_reduce(marked(), offsets, mode="drop").tolist() == [9, 6]
