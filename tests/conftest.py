@@ -66,3 +66,11 @@ def emulated():
     """For tests that need the emulator's counts or its checks."""
     with emulator.device() as opened:
         yield opened
+
+
+@pytest.fixture
+def fresh_compiler():
+    import torch
+
+    yield
+    torch.compiler.reset()

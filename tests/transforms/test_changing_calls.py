@@ -12,13 +12,9 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import gpuidx
 from gpuidx import at
 from tests.transforms.calls import FEWER
-from tests.transforms.test_torch import (
-    Module,
-    assert_equal,
-    every_sample,
-    fresh_compiler,  # noqa: F401
-    gradients_of,
-)
+from tests.transforms.test_torch import Module, assert_equal, every_sample, gradients_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 
 
 def with_numbers(x, indices, real, whole):
@@ -55,7 +51,6 @@ def changing_arguments(seed, count, dtype=torch.float64):
         yield x, indices, draw.uniform(-9, 9), draw.randrange(2 - rows, rows)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_a_few_graphs_serve_every_number_and_size(dynamic):
     counter = CompileCounterWithBackend("aot_eager")
@@ -77,7 +72,6 @@ def written(cache, real, whole):
 HARD_FLOATS = [2.5, 3.5, 1 + 2**-8 + 2**-40, -0.0, 0.0, math.inf, 1e-40, 0.1, -7.0, 1.0, math.nan]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_inductor_rounds_a_changing_number_as_a_plain_call_does(dtype):
     counter = CompileCounterWithBackend("inductor")
@@ -90,7 +84,6 @@ def test_inductor_rounds_a_changing_number_as_a_plain_call_does(dtype):
     assert counter.frame_count <= 3
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "good", "bad"),
     [
@@ -114,7 +107,6 @@ def test_a_bad_number_is_refused_as_in_a_plain_call(call, good, bad):
         compiled(x, bad)
 
 
-@pytest.mark.slow
 def test_every_function_compiles_and_is_exported_with_every_size_dynamic():
     function, arguments = every_sample(FEWER)
     example = tuple(arguments(0))
@@ -127,7 +119,6 @@ def test_every_function_compiles_and_is_exported_with_every_size_dynamic():
         assert_equal(gradients_of(results, others), gradients_of(wanted, others))
 
 
-@pytest.mark.slow
 def test_an_exported_program_with_sizes_among_its_numbers_is_saved_and_loaded():
     def function(x, indices):
         return with_numbers(x, indices, 1 / x.shape[1], x.shape[0] - 2)

@@ -17,14 +17,11 @@ import gpuidx
 from tests.helpers import as_tuple, assert_same_bits, run_python
 from tests.transforms.calls import DIFFERENTIABLE, FEWER, SAMPLES, batches, of_floats
 
-# torch's forward mode calls it on first use.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    yield
-    torch.compiler.reset()
+pytestmark = [
+    pytest.mark.usefixtures("fresh_compiler"),
+    # torch's forward mode calls it on first use.
+    pytest.mark.filterwarnings("ignore:`torch.jit.script` is"),
+]
 
 
 def tensors(arrays, requires_grad=False):

@@ -6,14 +6,11 @@ import torch
 import gpuidx
 from tests.transforms.calls import DIFFERENTIABLE, FEWER, SAMPLES, of_floats
 from tests.transforms.test_changing_calls import written
-from tests.transforms.test_torch import (
-    assert_equal,
-    fresh_compiler,  # noqa: F401
-    tensors,
-)
+from tests.transforms.test_torch import assert_equal, tensors
 
 pytestmark = [
     pytest.mark.gpu,
+    pytest.mark.usefixtures("fresh_compiler"),
     pytest.mark.filterwarnings("ignore:`torch.jit.script` is", "ignore:The CUDA Graph is empty"),
 ]
 
