@@ -47,7 +47,12 @@ def tangent(
 ) -> Any:
     """`tangents` has None for each operand that does not change. Some operand does."""
     steps = _steps(algebra, primitive, result)
-    return _RULES[type(primitive)].tangent(steps, primitive, tangents, *operands)
+    # In torch, a tangent need not have the dtype of its tensor.
+    changes = [
+        _in_dtype_of(algebra, each, operand) if each is not None and operand else None
+        for each, operand in zip(tangents, operands, strict=True)
+    ]
+    return _RULES[type(primitive)].tangent(steps, primitive, changes, *operands)
 
 
 def gradients(

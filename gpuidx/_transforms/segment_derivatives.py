@@ -107,7 +107,10 @@ def gradients(
     weights = None
     if weighted is not None:
         shape = (owners.shape[0], *weighted.shape[1 if offsets is not None else 2 :])
-        weights = weighted.array.reshape(shape) if wanted[0] else None
+        if wanted[0]:
+            is_narrow = weighted.dtype.itemsize < grad.dtype.itemsize  # under `dtype=`
+            weights = s.converted(weighted.array, grad.dtype) if is_narrow else weighted.array
+            weights = weights.reshape(shape)
     for_x = _spread(s, grad, positions, weights, x.shape[0]) if wanted[0] else None
     if weighted is None or not wanted[3]:
         return for_x, None, None, None

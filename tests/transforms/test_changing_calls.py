@@ -36,6 +36,7 @@ def with_numbers(x, indices, real, whole):
         gpuidx.segment_reduce(x, [0, rows]),
         gpuidx.segment_reduce(x, [0, 1, 1, rows], reduction="mul", fill_value=real),
         gpuidx.segment_reduce(x, [0, 0, 2], indices=listed, weights=[real, 2], fill_value=whole),
+        gpuidx.segment_reduce(x, gpuidx.group(x.argmax(1), x.shape[1]), fill_value=real),
         gpuidx.segment_argmax(x, [0, rows - 1, rows]),
         gpuidx.gather_nd(x, torch.stack([indices, indices % 2], -1), mode="drop"),
         gpuidx.scatter_nd(x, indices[:, None], real, reduction="mean", mode="pad"),

@@ -1,6 +1,7 @@
 """What finite differences cannot judge: ties, NaNs, and the bits of backward sums."""
 
 import math
+from functools import partial
 from unittest import mock
 
 import cupy
@@ -159,6 +160,30 @@ def test_a_mean_of_more_updates_than_a_16_bit_float_can_count(gradients, dtype):
         return gpuidx.scatter(x, [0] * 2**17, u, reduction="mean", include_self=False)
 
     assert gradients(mean, [1024], [0], [1], dtype=dtype) == [[0], [1024]]
+
+
+@pytest.mark.parametrize("by", [by_torch, by_jax])
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        ("float16", "float16", "float32"),
+        ("bfloat16", "float32", "float32"),
+        ("bfloat16", "bfloat16", "float64"),
+        ("float16", "float32", "float64"),
+        ("float32", "float32", "float64"),
+    ],
+)
+def test_a_segment_that_is_folded_in_a_wider_float(by, dtypes):
+    def folds(x, w):
+        own = getattr(torch, dtypes[2]) if by is by_torch else dtypes[2]
+        fold = partial(gpuidx.segment_reduce, x, [0, 1, 3], indices=[0, 1, 1], dtype=own)
+        return fold(weights=w) + fold(reduction="max") + fold(reduction="mean")
+
+    x, w, slopes = map(np.array, ([2, 3], [1, 2, 4], [5, 7]), dtypes)
+    with jax.enable_x64():
+        for_x, for_w = by(folds, slopes, x, w)
+    assert_same_bits(for_x, np.array([15, 56], x.dtype))
+    assert_same_bits(for_w, np.array([10, 21, 21], w.dtype))
 
 
 def test_both_libraries_give_the_same_bits():

@@ -72,8 +72,8 @@ def test_jacfwd_hessian_and_linear_transpose():
     p = jnp.array([0.5, 0.25])
     assert jax.jacfwd(twice)(p).tolist() == [[1, 0], [1, 0]]
     assert jax.linear_transpose(twice, p)(p)[0].tolist() == [0.75, 0]
-    assert jax.grad(product)(p).tolist() == [0.25, 0.5]
-    assert jax.hessian(product)(p).tolist() == [[0, 1], [1, 0]]
+    assert jax.jit(jax.grad(product))(p).tolist() == [0.25, 0.5]
+    assert jax.jit(jax.hessian(product))(p).tolist() == [[0, 1], [1, 0]]
     scaling = jax.linear_transpose(lambda x: gpuidx.at(x)[[1, 1]].multiply(p), p)
     assert scaling(jnp.ones(2))[0].tolist() == [1, 0.125]
 

@@ -1,5 +1,7 @@
 """Several devices: shard_map, pmap and sharded jit give what JAX's own indexing gives."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,15 +97,21 @@ def test_a_shared_table_gets_the_gradients_of_every_device(transform, kind):
     assert (value, gradient.tolist()) == (112, [2, 1, 1])
 
 
-@pytest.mark.parametrize("name", PAIRS)
+def with_each_pair(*layouts):
+    """A product's derivatives take seconds to compile, so they get only the first layout."""
+    return [
+        (name, *each) for name in PAIRS for each in layouts[: 1 if name == "multiply" else None]
+    ]
+
+
 @pytest.mark.parametrize(
-    ("specs", "check_vma"),
-    [
+    ("name", "specs", "check_vma"),
+    with_each_pair(
+        ((P(None, "model"), P("data"), P("data", "model")), True),
         ((P(), P("data"), P("data")), True),
         ((P(), P("data"), P("data")), False),
-        ((P(None, "model"), P("data"), P("data", "model")), True),
         ((P(None, "model"), P(), P(None, "model")), True),
-    ],
+    ),
 )
 def test_shard_map_gives_stock_values_and_derivatives(name, specs, check_vma):
     def run(function):
@@ -123,9 +131,10 @@ def test_pmap_gives_stock_values_and_derivatives(name):
     assert_alike(*map(run, PAIRS[name]))
 
 
-@pytest.mark.parametrize("name", PAIRS)
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "kind", "is_mapped"),
+    with_each_pair(*itertools.product([AxisType.Explicit, AxisType.Auto], [True, False])),
+)
 def test_jit_takes_sharded_arrays(name, kind, is_mapped):
     mesh, arrays = mesh_of(kind, data=2, model=2), (X, IDS, UPDATES)
     ours, stock = PAIRS[name]

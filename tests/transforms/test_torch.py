@@ -343,6 +343,13 @@ def test_a_tangent_passes_through_out_and_through_a_trace(run):
     assert found(lambda x: x * gpuidx.segment_argmax(x, [0, 2])) == [3, 4]
 
 
+@pytest.mark.parametrize("name", [name for name in FEWER if name in DIFFERENTIABLE])
+def test_a_tangent_of_another_dtype_is_converted(name):
+    function, floats = of_floats(SAMPLES[name], tensors(SAMPLES[name].arrays(dtype="float32")))
+    wide = tuple(each.double() for each in floats)
+    assert_equal(*(torch.func.jvp(function, (*floats,), (*each,)) for each in (wide, floats)))
+
+
 @pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
 @pytest.mark.parametrize("name", [name for name in FEWER if name in DIFFERENTIABLE])
 def test_a_vectorized_jacobian_equals_a_loop(name, strategy):
