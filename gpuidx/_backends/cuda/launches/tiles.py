@@ -42,7 +42,7 @@ class Panel(NamedTuple):
     pitch: int
 
 
-class Steps(NamedTuple):
+class PanelSteps(NamedTuple):
     line: int
     column: int
 
@@ -64,10 +64,10 @@ class ScatterTilesArgs(NamedTuple):
     cells_at: int
     updates_at: int
     counters_at: int
-    x_steps: Steps
-    out_steps: Steps
-    index_steps: Steps
-    update_steps: Steps
+    x_steps: PanelSteps
+    out_steps: PanelSteps
+    index_steps: PanelSteps
+    update_steps: PanelSteps
     indices: Indices
     tiles: Nest
 
@@ -148,7 +148,7 @@ def scatter_tiles(builder: Builder, job: ScatterMap, lines: Lines) -> None:
     tiles = [Axis(extent, (*strides, 0)) for extent, strides in lines.outer]
     steps = (*(stride * tile.lines for stride in across.strides), tile.lines)
     tiles.append(Axis(ceil_div(across.extent, tile.lines), steps))
-    out_steps, index_steps, update_steps, x_steps = map(Steps, across.strides, along.strides)
+    out_steps, index_steps, update_steps, x_steps = map(PanelSteps, across.strides, along.strides)
     warp_bits = ceil_log2(tile.threads // WARP)
     args = ScatterTilesArgs(
         x=lines.x.address if lines.x else 0,
