@@ -239,6 +239,14 @@ class OnCuda:
     def __getattr__(self, function):
         return lambda *args, **kwargs: Cuda(0).perform(call(function, *args, **kwargs))
 
+    def group(self, *args, **options):
+        return gpuidx.Groups(*Cuda(0).perform(call("group", *args, **options)))
+
+    def segment_reduce(self, x, offsets, **options):
+        if isinstance(offsets, gpuidx.Groups):
+            options["order"], offsets = offsets
+        return Cuda(0).perform(call("segment_reduce", x, offsets, **options))
+
     def at(self, x):
         def selection(key):
             return mock.Mock(set=lambda v, **rest: getattr(self, "at.set")(x, v, *key, **rest))

@@ -69,8 +69,8 @@ def test_a_full_size_workload_has_numpys_bits_and_needs_little_memory(workload):
 @pytest.mark.parametrize("function", ["scatter", "scatter_elements"])
 @pytest.mark.usefixtures("_engine")
 def test_a_write_in_place_needs_no_memory_that_grows_with_x(function, dtype, reduction):
-    x = np.zeros((2**22, 16), dtype)
-    indices = np.arange(0, len(x), 2**10)[:, None].repeat(16 if "elements" in function else 1, 1)
+    x = np.zeros((2**20, 16), dtype)
+    indices = np.arange(0, len(x), 2**8)[:, None].repeat(16 if "elements" in function else 1, 1)
     write = getattr(gpuidx, function)
     assert peak_bytes(lambda: write(x, indices, 1, reduction=reduction, out=x)) < x.nbytes / 4
 

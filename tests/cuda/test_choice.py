@@ -151,14 +151,19 @@ def test_sort(emulated, name):
 
 
 @pytest.mark.parametrize(
-    ("reduction", "length", "launches"),
-    [("max", 2**17 - 1, 1), ("max", 2**17, 2), ("add", 2**17, 1)],
+    ("reduction", "exact", "length", "launches"),
+    [
+        ("max", False, 2**17 - 1, 1),
+        ("max", False, 2**17, 2),
+        ("add", True, 2**17, 2),
+        ("add", False, 2**17, 1),
+    ],
 )
 def test_pieces_are_folded_ahead_where_the_fold_is_order_free_and_long(
-    emulated, reduction, length, launches
+    emulated, reduction, exact, length, launches
 ):
     x, offsets = np.random.default_rng(0).random((length, 8), np.float32), np.array([0, 9, length])
-    made = call("segment_reduce", x, offsets, reduction=reduction, mode="drop")
+    made = call("segment_reduce", x, offsets, reduction=reduction, exact=exact, mode="drop")
     assert_same_bits(Cuda(0).perform(made), made.run(gpuidx))
     assert kernels_run(emulated) == ["segment_reduce"] * launches
 

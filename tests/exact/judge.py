@@ -51,6 +51,7 @@ def calls_that_fold(values, reduction, order):
     (length, count), rows = values.shape, values[order]
     options, zeros = {"reduction": reduction}, np.zeros(count, values.dtype)
     places, with_x = np.tile(np.arange(count), length), {**options, "include_self": True}
+    as_x = {**options, "dtype": values.dtype}
     return {
         "one row": call("scatter", rows[:1], np.zeros(length - 1, int), rows[1:], **with_x),
         "flat": call("scatter", zeros, places, rows.reshape(-1), include_self=False, **options),
@@ -62,8 +63,8 @@ def calls_that_fold(values, reduction, order):
             axis=1,
             **with_x,
         ),
-        "one segment": call("segment_reduce", values, [0, length], indices=order, **options),
+        "one segment": call("segment_reduce", values, [0, length], indices=order, **as_x),
         "segments": call(
-            "segment_reduce", rows.T.reshape(-1), np.arange(count + 1) * length, **options
+            "segment_reduce", rows.T.reshape(-1), np.arange(count + 1) * length, **as_x
         ),
     }

@@ -116,7 +116,7 @@ def test_no_floating_point_warning_escapes_even_when_numpy_is_set_to_raise():
 @pytest.mark.parametrize("layout", ["transposed", "stepped", "cropped", "unaligned", "swapped"])
 @pytest.mark.parametrize("function", [*builders.GATHERS, *builders.SCATTERS, "segment_reduce"])
 def test_a_strided_x_is_not_copied_to_reach_a_few_places(function, layout):
-    x = LAYOUTS[layout](np.zeros((1000, 100, 4, 8), np.float16))
+    x = LAYOUTS[layout](np.zeros((200, 100, 4, 8), np.float16))
     small = builders.typical(Random(function), "scatter_nd", "float16").args
     indices = {"": [3, 1], "_elements": np.zeros((2, 2, 2, 2), int), "_nd": small[1][0]}
     arguments = [x, indices.get(function.removeprefix("gather").removeprefix("scatter"), [0, 2])]
