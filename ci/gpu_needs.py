@@ -1,29 +1,33 @@
-"""Says what the steps of ci/gpu that are named on the command line lack on this machine."""
+"""Says what one step of ci/gpu lacks on this machine, or with no step, what all of them lack."""
 
 import importlib.util
 import shutil
 import sys
 from pathlib import Path
 
-ALWAYS = ("numpy", "array_api_compat", "cupy", "ml_dtypes", "pybind11", "setuptools")
+ALWAYS = ("numpy", "array_api_compat", "cupy")
 PACKAGES = {
-    "tests": (
-        *("torch", "torch_geometric", "transformers", "jax", "onnx", "onnxruntime"),
-        *("hypothesis", "pytest", "xdist"),
-    ),
-    "benchmarks": ("torch", "matplotlib"),
-    "torch": ("torch", "torch_geometric", "expecttest"),
-    "sweep": ("torch",),
+    "loops": ("pybind11", "setuptools"),
+    "benchmarks": ("ml_dtypes", "torch", "matplotlib"),
+    "tests": ("hypothesis", "pytest", "xdist"),
+    "samples": ("torch", "expecttest"),
+    "training": ("torch", "torch_geometric"),
+    "sweep": ("ml_dtypes", "torch"),
 }
+PROGRAMS = {"loops": ("g++",), "sanitizer": ("compute-sanitizer",)}
 
 
-def main(steps: list[str]) -> str | None:
-    packages = {*ALWAYS, *(package for step in steps for package in PACKAGES.get(step, ()))}
-    missing = sorted(name for name in packages if not importlib.util.find_spec(name))
-    if "sanitizer" in steps and not shutil.which("compute-sanitizer"):
-        missing.append("the program compute-sanitizer")
-    if missing:
-        return f"Missing: {', '.join(missing)}"
+def lack_of(packages: tuple[str, ...], programs: tuple[str, ...] = ()) -> str | None:
+    missing = [name for name in packages if not importlib.util.find_spec(name)]
+    missing += [name for name in programs if not shutil.which(name)]
+    return f"Missing: {', '.join(missing)}" if missing else None
+
+
+def main(step: str | None = None) -> str | None:
+    if step:
+        return lack_of(PACKAGES.get(step, ()), PROGRAMS.get(step, ()))
+    if lack := lack_of(ALWAYS):
+        return f"{lack}. On a machine with a network, ci/wheels fetches wheels to bring along."
     sys.path.insert(0, str(Path(__file__).parents[1]))
     from gpuidx._backends.cuda.discovery import NoGpuError, gpu_names
 
@@ -35,4 +39,4 @@ def main(steps: list[str]) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(*sys.argv[1:]))

@@ -1,3 +1,4 @@
+import importlib.util
 import itertools
 import math
 import os
@@ -25,11 +26,45 @@ os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run a sample of the tests")
+    parser.addoption(
+        "--skip-missing-packages",
+        action="store_true",
+        help="skip each file or test that imports a package which is not installed",
+    )
 
 
 def pytest_configure(config):
     if config.getoption("quick"):
         settings.load_profile("quick")
+
+
+def skip_if_a_package_is_missing(config, error):
+    if config.getoption("skip_missing_packages") and isinstance(error, ModuleNotFoundError):
+        package = error.name.partition(".")[0]
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}", allow_module_level=True)
+
+
+class SkippingModule(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            skip_if_a_package_is_missing(self.config, error.__cause__)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return SkippingModule.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        skip_if_a_package_is_missing(item.config, error)
+        raise
 
 
 def sample_of(items):

@@ -1,6 +1,7 @@
 """ci/gpu, as far as it can run without a GPU, so that the rare run on one is not lost to a typo."""
 
 import os
+import re
 import subprocess
 import sys
 from unittest import mock
@@ -12,56 +13,78 @@ from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._compiling import kernels_of
 from tests.cuda import sample
 from tests.cuda.variants import VARIANTS
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_python
 
 # Stands in for Python and for compute-sanitizer. It says how it was called, and fails on a word.
 STAND_IN = """#!/bin/sh
 echo "called: $*" | tr '\\n' ' ' && echo
-case "$*" in *"$FAIL_ON"*) exit 1;; esac
+case "$*" in *"$FAIL_ON") exit $STATUS;; esac
 """
+PREPARATION = {"packages": "passed", "loops": "passed", "kernels": "passed"}
+SECOND = dict.fromkeys(["tests", "sanitizer", "samples", "training", "sweep"], "passed")
 
 
-def run_script(folder, *steps, fail_on="nothing"):
+def run_script(folder, *part, fail_on="nothing", status=1):
+    """Give its exit status, each step's verdict, and the report."""
     for name in "python3", "compute-sanitizer":
         (folder / name).write_text(STAND_IN)
         (folder / name).chmod(0o755)
-    variables = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "FAIL_ON": fail_on}
-    command = [ROOT / "ci" / "gpu", folder / "out", *steps]
-    status = subprocess.run(command, env=variables, capture_output=True).returncode
-    report = folder / "out" / "report.md"
-    return status, report.read_text() if report.exists() else None
+    variables = {"PATH": f"{folder}:{os.environ['PATH']}", "FAIL_ON": fail_on, "STATUS": str(status)}
+    command = [ROOT / "ci" / "gpu", folder / "out", *part]
+    ended = subprocess.run(command, env=os.environ | variables, capture_output=True)
+    report = "".join(path.read_text() for path in (folder / "out").glob("*.md"))
+    return ended.returncode, dict(re.findall(r"^- (\w+): (\w+)", report, re.MULTILINE)), report
 
 
-def test_a_failure_stops_no_later_step(tmp_path):
-    status, report = run_script(tmp_path, fail_on="racecheck")
-    assert status == 1
-    assert report.endswith("\nFAILED: compute-sanitizer\n")
+def test_the_first_part_gives_conformance_and_the_benchmarks(tmp_path):
+    status, verdicts, _ = run_script(tmp_path)
+    assert (status, verdicts) == (0, PREPARATION | {"conformance": "passed", "benchmarks": "passed"})
+
+
+@pytest.mark.parametrize("command", ["-m gpuidx", "conformance.json"])
+def test_either_command_of_a_step_can_fail_it(tmp_path, command):
+    status, verdicts, _ = run_script(tmp_path, "conformance", fail_on=command)
+    assert (status, verdicts) == (1, PREPARATION | {"conformance": "FAILED"})
+
+
+def test_a_failure_stops_no_other_step(tmp_path):
+    status, verdicts, report = run_script(tmp_path, "second", fail_on="tests.cuda.sample")
+    assert (status, verdicts) == (1, PREPARATION | SECOND | {"sanitizer": "FAILED"})
     for tool in "memcheck", "racecheck", "initcheck", "synccheck":
         assert f"called: --tool {tool} " in report
-    assert "called: -m bench.training --device cuda" in report
-    assert "called: -m bench.gpu --sweep" in report
 
 
-def test_a_step_runs_alone_after_the_check_and_the_compiling(tmp_path):
-    status, report = run_script(tmp_path, "benchmarks")
-    titles = [line[3:] for line in report.splitlines() if line.startswith("## ")]
-    first = ["Packages and GPU", "Building the CPU's loops", "Compiling every kernel"]
-    assert (status, titles) == (0, [*first, "Benchmarks"])
+def test_a_step_that_lacks_a_package_is_skipped_alone(tmp_path):
+    status, verdicts, _ = run_script(tmp_path, "second", fail_on="gpu_needs.py samples")
+    assert (status, verdicts) == (0, PREPARATION | SECOND | {"samples": "skipped"})
 
 
-def test_nothing_runs_without_the_packages_or_for_a_misspelt_step(tmp_path):
-    assert run_script(tmp_path, "test") == (2, None)
-    status, report = run_script(tmp_path, fail_on="gpu_needs")
-    assert (status, report.count("called:")) == (1, 1)
+@pytest.mark.parametrize(("step", "verdict"), [("benchmarks", "FAILED"), ("sweep", "passed")])
+def test_only_the_sweep_may_run_out_of_time(tmp_path, step, verdict):
+    _, verdicts, report = run_script(tmp_path, step, fail_on="/out", status=124)
+    assert (verdicts[step], "Stopped at the time limit." in report) == (verdict, True)
+
+
+def test_nothing_runs_without_a_gpu_or_for_a_misspelt_step(tmp_path):
+    assert run_script(tmp_path, "test") == (2, {}, "")
+    assert run_script(tmp_path, fail_on="gpu_needs.py")[:2] == (1, {"packages": "FAILED"})
 
 
 @pytest.mark.parametrize(
     ("package", "step", "is_needed"),
-    [("array_api_compat", "conformance", True), ("jax", "tests", True), ("jax", "sweep", False)],
+    [("array_api_compat", None, True), ("torch", "sweep", True), ("expecttest", "tests", False)],
 )
-def test_a_missing_package_is_named(emulated, package, step, is_needed):
-    with mock.patch.dict(sys.modules, {package: None}), mock.patch.object(sys, "path", sys.path[:]):
-        assert gpu_needs.main([step]) == (f"Missing: {package}" if is_needed else None)
+def test_a_missing_package_is_named(package, step, is_needed):
+    with mock.patch.dict(sys.modules, {package: None}):
+        assert (gpu_needs.main(step) or "").startswith(f"Missing: {package}") == is_needed
+
+
+@pytest.mark.parametrize(("options", "outcome"), [(["--skip-missing-packages"], 5), ([], 2)])
+def test_a_test_file_that_lacks_a_package_is_skipped_only_on_request(options, outcome):
+    arguments = ["-q", "-rs", *options, "tests/test_habits.py"]
+    code = f"import sys, pytest; sys.modules['dask'] = None; print(+pytest.main({arguments}))"
+    output = run_python(code)
+    assert (output.splitlines()[-1], "needs dask" in output) == (str(outcome), bool(options))
 
 
 @pytest.mark.slow
