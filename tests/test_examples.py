@@ -3,6 +3,7 @@
 Sums that torch orders differently are compared in float64, to within float32's rounding.
 """
 
+import os
 import sys
 from unittest import mock
 
@@ -26,7 +27,8 @@ from gpuidx._backends.cuda import tuning
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._devices import Cuda
 from tests.exact.judge import rounded_once
-from tests.helpers import FORCING, assert_same_bits
+from tests.helpers import FORCING, PLACES, assert_same_bits
+from tests.real_gpu import IS_MOCK
 
 
 def output_of(example, capsys, *arguments):
@@ -60,8 +62,9 @@ def test_embeddings_have_those_digests_through_the_paths_of_a_far_longer_text(em
 
 
 @pytest.mark.gpu
-def test_seeded_embeddings_have_the_same_digests_on_a_real_gpu(capsys):
-    assert_same_digests(output_of(embeddings, capsys, "--seeded"))
+def test_embeddings_have_the_same_digests_under_the_real_cupy(capsys):
+    options = ["--seeded"] if "HF_HUB_OFFLINE" in os.environ else []
+    assert_same_digests(output_of(embeddings, capsys, *options))
 
 
 def test_embeddings_equal_numpys_own():
@@ -203,12 +206,12 @@ def test_embedding_bags_like_torch():
         (embedding_bags, "of them empty"),
     ],
 )
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", PLACES)
 def test_the_command_line(capsys, example, ending, place):
     assert ending in output_of(example, capsys, "--device", place)[-1]
 
 
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("place", PLACES)
 def test_a_model_that_is_trained_twice_has_the_same_digest(capsys, place):
     first, second, counts = output_of(training, capsys, "--device", place)
     assert first.removeprefix("run 1") == second.removeprefix("run 2")
@@ -265,7 +268,7 @@ def test_an_examples_calls_give_the_same_bits_on_cuda(emulated, example):
 
 
 @pytest.mark.gpu
-def test_the_examples_whole_on_a_real_gpu(capsys):
+def test_the_examples_whole_under_the_real_cupy():
     def on_gpu(inputs):
         return map(cupy.asarray, inputs)
 
@@ -276,5 +279,11 @@ def test_the_examples_whole_on_a_real_gpu(capsys):
     assert_mixes_like_torch(experts.mix(cupy, *on_gpu(experts.make_inputs())).get())
     results = message_passing.run(cupy, *on_gpu(message_passing.make_inputs()))
     assert_passes_messages_like_torch({name: result.get() for name, result in results.items()})
+    assert [text.tolist() for text in small_decode(cupy)] == [t.tolist() for t in small_decode(np)]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(IS_MOCK, reason="takes minutes on the emulator")
+def test_a_decoder_of_full_size_gives_the_same_text_on_a_gpu(capsys):
     texts = [output_of(decoding, capsys, "--seeded", "--device", d) for d in ("cpu", "cuda")]
     assert texts[0] == texts[1]

@@ -16,6 +16,9 @@ class _HostBuild(ctypes.Structure):
 
 
 def install(cupy):
+    from tests.stack import cupy_libraries
+
+    cupy_libraries.install()
     _redirect_runtime(cupy.cuda.runtime.getDevice.__module__)
     compile_module = cupy.cuda.compiler._compile_module_with_cache
 
@@ -63,7 +66,8 @@ def _build_for_host(module, name, result):
 def _build_cupys_own(source, name, cupy_folder):
     """Without the emulator's checks, which are for gpuidx's kernels."""
     prelude = (build.SOURCES / "cupy" / "prelude.h").read_text()
-    code = f"{prelude}\n{compiler.for_host(source)}\nDESCRIBE_KERNEL({name})\n"
+    has_barriers = int("__syncthreads" in source)
+    code = f"{prelude}\n{compiler.for_host(source)}\nDESCRIBE_KERNEL({name}, {has_barriers})\n"
     headers = cupy_folder / "_core" / "include"
     return compiler.build(
         code,

@@ -97,6 +97,15 @@ def _softmax_backward(operator, gradient, result, axis, dtype):
     return operator(gradient, result, axis, result.dtype)
 
 
+def _log_sigmoid(operator, x):
+    """Only the CPU keeps a buffer for the backward pass."""
+    return operator(x)[0], None
+
+
+def _log_sigmoid_backward(operator, gradient, x, buffer):
+    return operator(gradient, x, aten.log_sigmoid_forward(x)[1])
+
+
 def _embedding_bag(operator, weight, indices, offsets, *options):
     """The CPU leaves out, or shapes otherwise, the results that only the backward pass reads."""
     total, _, _, winners = operator(weight, indices, offsets, *options)
@@ -114,6 +123,8 @@ CPU_VERSIONS = {
     for version, operators in {
         _softmax: (aten._softmax, aten._log_softmax),
         _softmax_backward: (aten._softmax_backward_data, aten._log_softmax_backward_data),
+        _log_sigmoid: (aten.log_sigmoid_forward,),
+        _log_sigmoid_backward: (aten.log_sigmoid_backward,),
         _embedding_bag: (aten._embedding_bag, aten._embedding_bag_forward_only),
     }.items()
     for operator in operators

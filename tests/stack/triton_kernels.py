@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
@@ -14,7 +15,8 @@ def install(interpreter):
 
     def compute(executor, places):
         args, kwargs = on_host(places)
-        interpret(executor, *args, **kwargs)
+        with np.errstate(all="ignore"):
+            interpret(executor, *args, **kwargs)
 
     def launch(executor, *args, **kwargs):
         work = partial(compute, executor, tree_map(place_of, (args, kwargs)))

@@ -18,6 +18,20 @@
 #define ulonglong2 emulator_ulonglong2
 #include "cuda.h"
 #undef ulonglong2
+#undef memcpy
+
+// CUDA counts a thread that has ended as being at every barrier, and CuPy's scans rely on it.
+#undef __syncthreads
+inline bool meet_at_barrier(bool is_running) { return emulator::barrier("", 0, is_running); }
+inline void __syncthreads() { meet_at_barrier(true); }
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int flipped, int = 32) {
+  emulator::u64 bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  bits = EMULATOR_WARP(kShuffle, mask, bits, (threadIdx.x ^ flipped) % 32);
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 template <class A, class B> auto min(A a, B b) { return a != a || b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a != a || b > a ? b : a; }
@@ -53,8 +67,9 @@ ATOMIC(atomicAdd, double, *at + value)
 namespace mock {
 
 // The driver packs each parameter at the next multiple of 16 bytes.
-template <auto Kernel> struct Entry;
-template <class... Parameters, void (*Kernel)(Parameters...)> struct Entry<Kernel> {
+template <auto Kernel, bool kHasBarriers> struct Entry;
+template <class... Parameters, void (*Kernel)(Parameters...), bool kHasBarriers>
+struct Entry<Kernel, kHasBarriers> {
   static constexpr emulator::u64 kSizes[] = {sizeof(Parameters)..., 0};
 
   static constexpr emulator::u64 offset(int parameter) {
@@ -65,12 +80,14 @@ template <class... Parameters, void (*Kernel)(Parameters...)> struct Entry<Kerne
   }
   static void run(const void* args) {
     call(static_cast<const char*>(args), std::index_sequence_for<Parameters...>());
+    while (kHasBarriers && meet_at_barrier(false)) continue;
   }
   static constexpr emulator::KernelInfo kInfo = {run, offset(sizeof...(Parameters))};
 };
 
 }  // namespace mock
 
-#define DESCRIBE_KERNEL(name)                                                    \
-  extern "C" const emulator::KernelInfo kernel_info = mock::Entry<name>::kInfo; \
-  extern "C" const auto parameter_sizes = std::to_array(mock::Entry<name>::kSizes);
+#define DESCRIBE_KERNEL(name, has_barriers)                         \
+  using Described = mock::Entry<name, has_barriers>;                \
+  extern "C" const emulator::KernelInfo kernel_info = Described::kInfo; \
+  extern "C" const auto parameter_sizes = std::to_array(Described::kSizes);
