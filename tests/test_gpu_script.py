@@ -29,7 +29,11 @@ def run_script(folder, *part, fail_on="nothing", status=1):
     for name in "python3", "compute-sanitizer":
         (folder / name).write_text(STAND_IN)
         (folder / name).chmod(0o755)
-    variables = {"PATH": f"{folder}:{os.environ['PATH']}", "FAIL_ON": fail_on, "STATUS": str(status)}
+    variables = {
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "FAIL_ON": fail_on,
+        "STATUS": str(status),
+    }
     command = [ROOT / "ci" / "gpu", folder / "out", *part]
     ended = subprocess.run(command, env=os.environ | variables, capture_output=True)
     report = "".join(path.read_text() for path in (folder / "out").glob("*.md"))
@@ -38,7 +42,10 @@ def run_script(folder, *part, fail_on="nothing", status=1):
 
 def test_the_first_part_gives_conformance_and_the_benchmarks(tmp_path):
     status, verdicts, _ = run_script(tmp_path)
-    assert (status, verdicts) == (0, PREPARATION | {"conformance": "passed", "benchmarks": "passed"})
+    assert (status, verdicts) == (
+        0,
+        PREPARATION | {"conformance": "passed", "benchmarks": "passed"},
+    )
 
 
 @pytest.mark.parametrize("command", ["-m gpuidx", "conformance.json"])

@@ -29,7 +29,7 @@ KERNEL_FLAGS = (
 )
 
 ASM = re.compile(r'asm\("(?P<opcode>[\w.]+) [^"]*" : "=\w"\((?P<result>\w+)\) : (?P<inputs>.*)\);')
-DYNAMIC_SHARED = re.compile(r"extern __shared__ (?P<type>\w+) (?P<name>\w+)\[\];")
+DYNAMIC_SHARED = re.compile(r"extern __shared__ (?P<type>[\w ]+) (?P<name>\w+)\[\];")
 STATIC_SHARED = re.compile(r"__shared__ (?P<declaration>[^;]*?(?P<name>\w+)(\[[^;]*\])?);")
 
 

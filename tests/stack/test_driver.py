@@ -1,7 +1,5 @@
 """Plants each fault that a real driver would catch, to see that the mock does."""
 
-import ctypes
-
 import cupy
 import numpy as np
 import pytest
@@ -13,12 +11,6 @@ from gpuidx._backends.cuda import runtime as our_runtime
 from tests.real_gpu import IS_MOCK
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not IS_MOCK, reason="tests the mock driver")]
-
-
-@pytest.fixture(autouse=True)
-def no_error_is_left_for_the_next_test():
-    yield
-    ctypes.CDLL(None).cudaGetLastError()
 
 
 def test_a_launch_on_a_stream_of_another_device_fails(monkeypatch):

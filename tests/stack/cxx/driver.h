@@ -41,8 +41,11 @@ extern Counts counts;
 // Says why on stderr, and leaves the error for cudaGetLastError.
 __attribute__((format(printf, 2, 3))) cudaError_t fail(cudaError_t error, const char* why, ...);
 
-// The two interfaces give their errors the same numbers.
-inline CUresult as_result(cudaError_t error) { return CUresult(error); }
+// The two interfaces give their errors the same numbers, but only the runtime remembers one.
+inline CUresult as_result(cudaError_t error) {
+  if (error) cudaGetLastError();
+  return CUresult(error);
+}
 
 // streams.cpp
 

@@ -19,6 +19,7 @@
 #include "cuda.h"
 #undef ulonglong2
 #undef memcpy
+#define __CUDACC_VER_MAJOR__ 13
 
 // CUDA counts a thread that has ended as being at every barrier, and CuPy's scans rely on it.
 #undef __syncthreads
