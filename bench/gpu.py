@@ -107,6 +107,8 @@ def peers(on_gpu: bool) -> list[Contender]:
         from bench.peers import jax
 
         found += [replace(each, fetch=xp.from_dlpack) for each in jax.contenders(place)]
+    else:
+        print("JAX is not installed, so it is left out.")
     return found
 
 

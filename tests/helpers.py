@@ -87,6 +87,13 @@ def every_operator(seed, dtype="float32", mode="drop"):
 OPERATORS = list(every_operator(""))
 
 
+def in_dask(array, chunks="auto"):
+    # Imported here, so that a machine without Dask still runs the other tests of the caller's file.
+    import dask.array
+
+    return dask.array.from_array(array, chunks)
+
+
 def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 

@@ -2,7 +2,6 @@
 
 import math
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +15,7 @@ from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases.registry import ALL_MODES
 from gpuidx.conformance._random import Random
 from tests.cuda.test_streams import capture
-from tests.helpers import assert_same_bits, kernels_run, peak_bytes
+from tests.helpers import assert_same_bits, in_dask, kernels_run, peak_bytes
 from tests.keys import keys
 
 shapes = array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
@@ -128,13 +127,13 @@ def test_dask_gives_the_same(data, shape, method, mode, is_lazy):
     if wanted is None:
         return
     if is_lazy:
-        key = tuple(da.from_array(p, 2) if isinstance(p, np.ndarray) else p for p in key)
-    result = apply(method, mode, da.from_array(x, 3), updates, key)
+        key = tuple(in_dask(p, 2) if isinstance(p, np.ndarray) else p for p in key)
+    result = apply(method, mode, in_dask(x, 3), updates, key)
     assert_same_bits(result.compute(scheduler="sync"), wanted)
 
 
 def test_dask_writes_a_scalar_through_a_lazy_mask_and_refuses_to_count_one():
-    x = da.from_array(np.arange(12).reshape(3, 4), (2, 3))
+    x = in_dask(np.arange(12).reshape(3, 4), (2, 3))
     assert at(x)[x % 5 > 1].set(0).compute().ravel().tolist() == [
         0,
         1,
@@ -156,7 +155,7 @@ def test_dask_writes_a_scalar_through_a_lazy_mask_and_refuses_to_count_one():
     with pytest.raises(TypeError, match="cannot hold True"):
         at(x)[True].get()
     with pytest.raises(IndexError, match=r"at.get: indices\[2\] is 4, but axis 1"):
-        at(x)[[0], da.from_array(np.array([0, 1, 4]), 2)].get().compute()
+        at(x)[[0], in_dask(np.array([0, 1, 4]), 2)].get().compute()
 
 
 def test_other_containers_serve_in_a_key():

@@ -14,7 +14,6 @@ from onnx import helper, numpy_helper
 
 import gpuidx
 from gpuidx import at, graph
-from gpuidx.conformance._calls import call
 from gpuidx.onnx import Backend
 from tests.helpers import run_python
 from tests.onnx.helpers import model_of, node
@@ -185,13 +184,3 @@ def test_declared_sizes_take_no_memory(name):
 
 def test_the_cap_holds():
     assert outcome_of("control")[0] == "MemoryError"
-
-
-@pytest.mark.parametrize("size", [2**62 + 5, 2**63 - 1])
-def test_every_index_of_the_longest_axes_is_judged_by_its_value(device, size):
-    x, out = vast(np.uint8(7), size), np.zeros(4, np.uint8)
-    device.perform(call("gather", x, np.array([0, size - 1, -1, -size]), out=out))
-    assert out.tolist() == [7] * 4
-    for stray in size, -size - 1:
-        with pytest.raises(IndexError, match=rf"indices\[3\] is {stray}"):
-            device.perform(call("gather", x, np.array([0, size - 1, -size, stray]), out=out))

@@ -4,7 +4,6 @@ import array
 import collections
 import sys
 
-import dask.array as da
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ import gpuidx
 from gpuidx import graph
 from gpuidx.conformance._cases import builders
 from gpuidx.conformance._random import Random
-from tests.helpers import as_tuple, assert_same_bits, peak_bytes
+from tests.helpers import as_tuple, assert_same_bits, in_dask, peak_bytes
 
 MASKED = np.ma.array([0, 1], mask=[True, False])
 
@@ -152,7 +151,7 @@ def test_a_series_serves_in_programs_and_beside_dask():
     x, series = np.array([7, 8, 9]), CONTAINERS["strided Series"]
     program = graph.compile(lambda x: gpuidx.scatter(x, series, series), graph.Spec([3], int))
     assert program(x).tolist() == [0, 1, 9]
-    assert gpuidx.scatter(da.from_array(x, 2), series, series).compute().tolist() == [0, 1, 9]
+    assert gpuidx.scatter(in_dask(x, 2), series, series).compute().tolist() == [0, 1, 9]
 
 
 def test_a_series_has_the_rules_of_its_array():
@@ -232,7 +231,7 @@ def test_a_list_that_holds_itself_is_refused():
     doubled, late = [], [np.zeros(1, int)]
     doubled += doubled, doubled
     late.append(late)
-    for x in np.zeros(2), da.zeros(2):
+    for x in np.zeros(2), in_dask(np.zeros(2)):
         for listed in doubled, late:
             with pytest.raises(ValueError, match=r"axes|ragged"):
                 gpuidx.gather(x, listed)

@@ -1,6 +1,6 @@
 """Small inputs that indexing libraries have got wrong, with answers written out in full.
 
-The reference takes the same tests, which anchors everything that is compared with it.
+The reference takes the tests of `FAULTS` too, which anchors everything that is compared with it.
 """
 
 import ml_dtypes
@@ -188,3 +188,13 @@ def test_grouping_and_folding_by_segment_equals_a_scatter(device):
     scattered = fold("add", np.zeros((100, 5), np.float32), indices, updates, include_self=False)
     reduced = call("segment_reduce", updates, offsets, indices=order)
     assert_same_bits(device.perform(reduced), device.perform(scattered))
+
+
+@pytest.mark.parametrize("size", [2**62 + 5, 2**63 - 1])
+def test_every_index_of_the_longest_axes_is_judged_by_its_value(device, size):
+    x, out = np.broadcast_to(np.uint8(7), size), np.zeros(4, np.uint8)
+    device.perform(call("gather", x, np.array([0, size - 1, -1, -size]), out=out))
+    assert out.tolist() == [7] * 4
+    for stray in size, -size - 1:
+        with pytest.raises(IndexError, match=rf"indices\[3\] is {stray}"):
+            device.perform(call("gather", x, np.array([0, size - 1, -size, stray]), out=out))

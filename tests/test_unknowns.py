@@ -3,7 +3,6 @@
 import dataclasses
 from unittest import mock
 
-import dask.array as da
 import numpy as np
 import pytest
 
@@ -14,7 +13,7 @@ from gpuidx._ops.gathers import Gather
 from gpuidx._rules import shapes
 from gpuidx._rules.modes import MODES, ParsedMode
 from gpuidx.conformance._calls import call
-from tests.helpers import assert_same_bits
+from tests.helpers import assert_same_bits, in_dask
 
 X, INDICES = np.arange(4.0), np.array([1, 9])
 SPECS = graph.Spec((4,), "float64"), graph.Spec((2,), "int64")
@@ -57,4 +56,4 @@ def test_a_program_runs_a_new_primitive_but_export_and_dask_refuse_it():
     with pytest.raises(KeyError, match="Planted"):
         program.to_python()
     with pytest.raises(TypeError, match="planted: Dask arrays are not supported"):
-        planted(da.from_array(X), INDICES)
+        planted(in_dask(X), INDICES)

@@ -2,7 +2,6 @@
 
 import itertools
 
-import dask.array as da
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -13,9 +12,8 @@ import gpuidx
 from gpuidx import at, graph
 from gpuidx.conformance._calls import call
 from gpuidx.conformance._cases import CASES
-from tests.dask import helpers as on_dask
 from tests.graph.helpers import Compiling, exported
-from tests.helpers import assert_same_bits, peak_bytes
+from tests.helpers import assert_same_bits, in_dask, peak_bytes
 from tests.transforms.test_gradient_rules import by_jax, by_torch
 
 FLOAT8 = [
@@ -134,10 +132,12 @@ def test_tensors(narrow):
 
 
 def test_on_dask():
+    from tests.dask import helpers as on_dask
+
     names = [name for name in CASES if name.startswith(("widen/fold", "widen/layout"))]
     for seed, name in enumerate(names):
         on_dask.assert_matches_reference(CASES[name].build, seed, name)
-    x, row = da.zeros((4, 2), chunks=2), da.from_array(np.int8([1, 2]), 1)
+    x, row = in_dask(np.zeros((4, 2)), 2), in_dask(np.int8([1, 2]), 1)
     assert on_dask.computed(at(x)[1:3].add(row)).sum(axis=0).tolist() == [2, 4]
 
 

@@ -30,7 +30,10 @@ def is_for_programs(case):
         return case.name.startswith("error/range/")
     # It counts no mask, and cannot take a multiple of a named size from an int.
     is_counted = "mask" in case.name and not case.name.endswith("at/mask/set_scalar/raise")
-    return not (is_counted and case.name.startswith("at/")) and "huge_ints" not in case.name
+    return (
+        not (is_counted and case.name.removeprefix("default/").startswith("at/"))
+        and "huge_ints" not in case.name
+    )
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["whole", "named"])

@@ -1,13 +1,11 @@
 """Arrays that are known only by the array API standard."""
 
+import array_api_strict as xp
 import numpy as np
 import pytest
 
 import gpuidx
 from tests.helpers import OPERATORS, assert_same_results, every_operator
-
-# ci/gpu collects this file, and runs none of it.
-xp = pytest.importorskip("array_api_strict")
 
 
 @pytest.mark.parametrize("name", OPERATORS)
