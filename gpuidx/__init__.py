@@ -17,7 +17,7 @@ from gpuidx._ops.slices import replace_slice, strided_slice
 from gpuidx._rules.types import Mode, Reduction
 from gpuidx._transforms import hooks as _hooks
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Groups",
