@@ -16,6 +16,8 @@ template <class Fold, bool Divides> const SumLoops* sum_loops_of() {
       Divides,
       sizeof(typename Fold::Item) == sizeof(double),
       {vectorised<ReadTerms<Fold>, Terms>(false), vectorised<ReadTerms<Fold>, Terms>(true)},
+      {vectorised<StartFromOwn<Fold>, Starting>(false),
+       vectorised<StartFromOwn<Fold>, Starting>(true)},
       {vectorised<InTable, Finishing>(false), vectorised<InTable, Finishing>(true)},
       InDoubt::room_for,
       InDoubt::deal_room,

@@ -47,6 +47,7 @@ template <class Fold> struct RunLoops : Reading<Fold> {
     DEVICE i64 shift() const { return run.value_shift + first * run.row.value; }
   };
 
+  static constexpr bool kHasHalves = std::is_same_v<Fold, ExactSum<Float16>>;
   static constexpr i64 kRowsTogether = 16;
   static constexpr i64 kRowsInTally = 128;  // a tally's slack grows with the square of its terms
   using Tallies = typename Tally<Fold>::template Many<kRunColumns>;
@@ -78,14 +79,24 @@ template <class Fold> struct RunLoops : Reading<Fold> {
       prefetch(slot[ahead].value, shift);
       if (Width > 1) prefetch(slot[ahead].value, shift + Width * kItem - 1);
       const char* const row = slot->value + shift;
-      if constexpr (Weighted) {
-        const auto weight = Base::weight(slot->place + weight_shift, weights);
-        each_column([&](int c) INLINED {
-          held.set(c, held[c].plus(float_multiply(term(row + c * kItem), weight)));
-        });
-      } else {
-        each_column([&](int c) INLINED { held.set(c, held[c].plus(term(row + c * kItem))); });
+      constexpr bool kConvertsAtOnce = kHasHalves && Width % 8 == 0;
+      [[maybe_unused]] u32 singles[Width];
+      for (int c = 0; kConvertsAtOnce && c < Width; c += 8) {
+        widen_eight_halves(row + c * kItem, singles + c);
       }
+      [[maybe_unused]] typename Base::Term weight = {};
+      if constexpr (Weighted) weight = Base::weight(slot->place + weight_shift, weights);
+      each_column([&](int c) INLINED {
+        const auto value = kConvertsAtOnce ? singles[c] : term(row + c * kItem);
+        if constexpr (Weighted) {
+          held.set(c, held[c].plus(float_multiply(value, weight)));
+        } else if constexpr (kHasHalves) {
+          // All halves lie within 40 bits, so their sizes need not be kept.
+          held.set(c, held[c].plus(Tally<Fold>{single_to_double(value)}));
+        } else {
+          held.set(c, held[c].plus(value));
+        }
+      });
     }
     each_column([&](int c) INLINED { tallies.set(column + c, held[c]); });
   }

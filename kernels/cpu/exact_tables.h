@@ -28,6 +28,24 @@ template <class Fold> struct ReadTerms {
   }
 };
 
+// Where every place may be written, it does not matter which were reached, unless one holds a NaN
+// whose bits must stay. Finishing is then little more than a conversion.
+template <class Fold> struct StartFromOwn {
+  using Item = typename Fold::Item;
+
+  DEVICE static void run(const Starting& job) {
+    const auto [at, line, can_hold_own] = job;
+    Item any = line.place != sizeof(Item) || line.value != kSumBytes;
+    INDEPENDENT_STEPS
+    for (i64 i = 0, count = any ? 0 : line.extent; i < count; ++i) {
+      const char* const item = at.place + i * sizeof(Item);
+      reinterpret_cast<double*>(at.value)[i] = term_as_double<Fold>(item);
+      any |= Fold::Format::is_nan(load<Item>(item)) ? Item(~0ull) : 0;
+    }
+    if (any) *can_hold_own = false;
+  }
+};
+
 // Finishes a stretch of places at a time, in loops that become vectors.
 template <class Fold, bool Divides> class TableLoops {
  public:
@@ -63,8 +81,9 @@ template <class Fold, bool Divides> class TableLoops {
       : job_(job), at_(at), count_(count) {}
 
   DEVICE void finish() {
-    read_places();
     Planes planes = planes_of(0);
+    if (job_.table->holds_own && write_if_exact(planes)) return;
+    read_places();
     for (i64 table = 1; table < job_.cells.table_count; ++table) {
       planes = merged(planes, planes_of(table));
     }
@@ -72,11 +91,13 @@ template <class Fold, bool Divides> class TableLoops {
     write_places();
   }
 
+  DEVICE bool adds_own() const { return job_.cells.include_self && !job_.table->holds_own; }
+
   // What a place holds is one more term, and -0 is none.
   DEVICE void read_places() {
     const i64 step = job_.cells.axis.place;
     own_ = reinterpret_cast<char*>(copies_);
-    if (!job_.cells.include_self) {
+    if (!adds_own()) {
       std::fill_n(copies_, count_, Format::kSign);
     } else if (step == kItem) {
       own_ = at_.place;
@@ -118,13 +139,30 @@ template <class Fold, bool Divides> class TableLoops {
     return any;
   }
 
+  // A long term's sum has a slack as soon as it is not finite.
+  DEVICE bool write_if_exact(Planes planes) const {
+    if (Divides || (kHasLongTerms ? job_.table->has[SumTable::kSlacks] : has_losses(planes))) {
+      return false;
+    }
+    char* const first = at_.place;
+    INDEPENDENT_STEPS
+    for (i64 i = 0, count = count_; i < count; ++i) {
+      if constexpr (kHasLongTerms) {
+        store(first + i * kItem, planes.sums[i] - planes.excesses[i]);
+      } else {
+        store(first + i * kItem, ShortEstimate::rounded<Format>(planes.sums[i]));
+      }
+    }
+    return true;
+  }
+
   // The usual case for short terms: nothing was lost, and nothing is by adding the place's own.
   // Then a place that no update reached comes out as it was.
   DEVICE bool round_if_exact(Planes planes) {
     if constexpr (kHasLongTerms || Divides) {
       return false;
     } else {
-      if (!job_.cells.include_self || has_losses(planes)) return false;
+      if (!adds_own() || has_losses(planes)) return false;
       const char* const own = own_;
       Exactness exactness;
       INDEPENDENT_STEPS
@@ -142,6 +180,7 @@ template <class Fold, bool Divides> class TableLoops {
   DEVICE bool attempt(Planes planes) {
     const char* const own = own_;
     const bool include_self = job_.cells.include_self;
+    const Item always = job_.table->holds_own ? Item(~0ull) : 0;
     INDEPENDENT_STEPS
     for (i64 i = 0, count = count_; i < count; ++i) {
       const u64 term = bit_cast<u64>(term_as_double<Fold>(own + i * kItem));
@@ -149,7 +188,7 @@ template <class Fold, bool Divides> class TableLoops {
       const Attempt<Item> result = Fold::attempt(as_state(planes[i].plus(term)), divisor);
       items_[i] = result.item;
       doubts_[i] = result.doubt;
-      is_written_[i] = planes.is_reached(i) ? Item(~0ull) : 0;
+      is_written_[i] = always | (planes.is_reached(i) ? Item(~0ull) : 0);
     }
     Item any = 0;
     for (i64 i = 0, count = count_; i < count; ++i) {

@@ -120,7 +120,7 @@ void add_batch(SumTable& table, Items items, Batch& batch, bool has_negative_zer
   };
   items.start.value = reinterpret_cast<char*>(batch.terms);
   items.axis.value = kSumBytes;
-  if (table.loops->divides || has_negative_zero) {
+  if (table.loops->divides || (has_negative_zero && !table.holds_own)) {
     add_terms<true>(items, use_plane(table, SumTable::kCounts));
   } else {
     add_terms<false>(items, 0);
@@ -242,14 +242,20 @@ void sum_through_tables(const IndexMap& map, const Summing& summing, const Tunin
   const auto table_at = [&](i64 number) {
     return reinterpret_cast<SumTable*>(summing.tables + number * table_bytes);
   };
-  share(tables, tables, [&](i64 number, i64) {
-    SumTable* const table =
-        new (table_at(number)) SumTable{&loops, plane_bytes_for(places), is_wide, false, {true}};
-    vectorised<Clear, Sums>(is_wide)({table->sums(), places});
-  });
-
   IndexMap into_sums = map;
   const Nest pairs = into_sums.redirect(table_at(0)->sums(), kSumBytes);
+  share(tables, tables, [&](i64 number, i64) {
+    SumTable& table = *new (table_at(number)) SumTable{&loops, plane_bytes_for(places), is_wide};
+    table.has[SumTable::kSums] = true;
+    table.holds_own = summing.owns_places && include_self && tables == 1;
+    Nest lines = pairs;
+    const Axis line = lines.pop();
+    lines.each([&](Cursor at) {
+      if (table.holds_own) loops.start_from_own[is_wide]({at, line, &table.holds_own});
+    });
+    if (!table.holds_own) vectorised<Clear, Sums>(is_wide)({table.sums(), places});
+  });
+
   const auto rows = fold.item_size == 2   ? add_rows<u16>
                     : fold.item_size == 4 ? add_rows<u32>
                                           : add_rows<u64>;

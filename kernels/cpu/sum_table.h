@@ -15,14 +15,15 @@ constexpr i64 kSumBytes = sizeof(double);
 // The planes follow it in memory.
 struct alignas(kCacheLine) SumTable {
   // A sum starts at -0, and stays so only while all its terms are. Only such terms need counting,
-  // unless it is for a mean.
+  // unless it is for a mean. That tells which places were reached.
   enum Plane { kSums, kExcesses, kSlacks, kCounts, kPlanes };
 
   const SumLoops* loops;
   i64 plane_bytes;
   bool is_wide;
-  bool is_losing;  // whether the last batch did
-  bool has[kPlanes];
+  bool is_losing = false;  // whether the last batch did
+  bool holds_own = false;  // whether the sums started from what the places hold
+  bool has[kPlanes] = {};
 
   char* sums() { return reinterpret_cast<char*>(this + 1); }
 };
@@ -45,6 +46,12 @@ struct Finishing {
   std::atomic<bool>* has_doubts;
 };
 
+struct Starting {
+  Cursor start;
+  Axis axis;
+  bool* can_hold_own;  // which it clears if not
+};
+
 // A place in the second reading.
 struct Doubt {
   u32 count;  // of its updates, or 0 if it is not in doubt
@@ -57,6 +64,7 @@ struct SumLoops {
   bool divides;
   bool has_long_terms;
   void (*read[2])(const Terms&);
+  void (*start_from_own[2])(const Starting&);
   void (*finish[2])(const Finishing&);
   i64 (*room_for)(i64 places, i64 updates);
   void (*deal_room)(Doubt* doubts, i64 places, char* room, i64 room_bytes);

@@ -7,16 +7,24 @@
 template <class Loop, class Args> void run_plain(const Args& args) { Loop::run(args); }
 
 #ifdef __x86_64__
+#include <immintrin.h>
+
 // GCC would copy a few vectors by halves, and a load of a whole one would then wait for both.
 // Before GCC 12, that attribute would undo the command line's options.
 #if defined(__clang__) || __GNUC__ < 12
-#define WITH_AVX2 __attribute__((target("avx2")))
+#define WITH_AVX2 __attribute__((target("avx2,f16c")))
 #else
-#define WITH_AVX2 __attribute__((target("avx2"), optimize("no-tree-loop-distribute-patterns")))
+#define WITH_AVX2 __attribute__((target("avx2,f16c"), optimize("no-tree-loop-distribute-patterns")))
 #endif
 
 template <class Loop, class Args> WITH_AVX2 void run_avx2(const Args& args) {
   Loop::run(args);
+}
+
+// For loops that are only run widest. Every processor with AVX2 has F16C too.
+WITH_AVX2 inline void widen_eight_halves(const char* halves, u32* singles) {
+  const __m128i eight = _mm_loadu_si128(reinterpret_cast<const __m128i*>(halves));
+  _mm256_storeu_ps(reinterpret_cast<float*>(singles), _mm256_cvtph_ps(eight));
 }
 
 constexpr bool kMayHaveWideVectors = true;
@@ -27,6 +35,10 @@ template <class Loop, class Args> auto vectorised(bool wide) {
   return wide ? run_avx2<Loop, Args> : run_plain<Loop, Args>;
 }
 #else
+inline void widen_eight_halves(const char* halves, u32* singles) {
+  for (int i = 0; i < 8; ++i) singles[i] = half_to_single(load<u16>(halves + 2 * i));
+}
+
 constexpr bool kMayHaveWideVectors = false;
 inline bool has_wide_vectors() { return false; }
 template <class Loop, class Args> void run_widest(const Args& args) { run_plain<Loop>(args); }
