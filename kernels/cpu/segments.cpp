@@ -69,10 +69,17 @@ class Window {
 
   // Points the run at the terms from `position` on, and gives the position after them.
   i64 take(i64 position, i64 end, i64 horizon, Run& run) {
-    if (position < span_.begin || position >= span_.end) {
-      fill({position, smaller(position + most_, larger(end, horizon))});
+    horizon = larger(end, horizon);
+    // The last rows are only there to be fetched, unless staging has read them or none follow.
+    const auto served_end = [&] {
+      return staged_ || span_.end >= horizon ? span_.end : span_.end - kTermsAhead;
+    };
+    // A segment is cheaper in one piece.
+    const bool would_split = end > served_end() && !staged_ && position > span_.begin + kBatch / 2;
+    if (position < span_.begin || position >= served_end() || would_split) {
+      fill({position, smaller(position + most_, horizon)});
     }
-    end = smaller(end, span_.end);
+    end = smaller(end, served_end());
     run.terms = terms_ + kept_before_[position - span_.begin];
     run.count = terms_ + kept_before_[end - span_.begin] - run.terms;
     return end;
@@ -91,6 +98,7 @@ class Window {
     i64 kept = 0;
     for (i64 i = 0, p = span.begin; p < span.end; ++i, ++p) {
       kept_before_[i] = u16(kept);
+      prefetch(all_.indices.first, (p + kBatch) * all_.indices.step);
       u64 row = is_indexed ? keys[i] : p;
       if (bounds.admit(row)) terms_[kept++] = {weights + p * weight_step, x + i64(row) * stride};
     }
