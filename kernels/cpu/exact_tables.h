@@ -81,6 +81,9 @@ template <class Fold, bool Divides> class TableLoops {
       : job_(job), at_(at), count_(count) {}
 
   DEVICE void finish() {
+    for (i64 done = 0; job_.to_next && done < count_ * kItem; done += kCacheLine) {
+      prefetch(at_.place, job_.to_next + done);
+    }
     Planes planes = planes_of(0);
     if (job_.table->holds_own && write_if_exact(planes)) return;
     read_places();

@@ -14,7 +14,7 @@
 
 namespace {
 
-constexpr i64 kNearestSums = (32 << 10) / kSumBytes;
+constexpr i64 kNearestSums = (64 << 10) / kSumBytes;
 
 bool walks_both_alike(const Nest& nest) {
   return std::all_of(nest.axes.begin(), nest.axes.end(),
@@ -45,7 +45,7 @@ Scatter::Scatter(const IndexMap& map, i64 item_size, const Nest& initial, Writin
   bytes_ = places ? bytes_walked(map_.nest, word_) : 0;
   if (!bytes_) return;
 
-  // A table of sums is cleared, added to and read, so it had better stay in the nearest cache.
+  // A table of sums is cleared, added to and read, so it had better stay in a near cache.
   const bool has_sums = writing.fold && writing.fold->sums;
   const i64 small_tables = smaller(places / kNearestSums, map_.nest.size() / kBatch);
   lines_ = Lines(map_, word_, bytes(), tuning, has_sums ? small_tables : 0);
@@ -94,20 +94,23 @@ void Scatter::choose_way(const IndexMap& part) {
   }
 }
 
+uintptr_t Scatter::to_x() const {
+  return uintptr_t(initial_.start.value) - uintptr_t(initial_.start.place);
+}
+
 void Scatter::run(char* scratch) const {
   if (!copies_by_part_) copy(initial_, item_size_, tuning_);
   if (!bytes_) return;
-  const uintptr_t to_x = uintptr_t(initial_.start.value) - uintptr_t(initial_.start.place);
   share(lines_.parts, outer_threads_, [&](i64 number, i64 worker) {
     char* const own = scratch + worker * (packed_bytes_ + part_scratch_);
     IndexMap part = lines_.part(map_, number);
     if (!lines_.are_packed) {
-      if (copies_by_part_) copy(from_twin(part.places(), to_x), word_, within_part_);
+      if (copies_by_part_) copy(from_twin(part.places(), to_x()), word_, within_part_);
       return write(part, own);
     }
     const Nest unpack = part.redirect(own, word_);
     Nest pack = reversed_roles(unpack);
-    if (copies_by_part_) pack.start.value = from_twin(unpack, to_x).start.value;
+    if (copies_by_part_) pack.start.value = from_twin(unpack, to_x()).start.value;
     copy(pack, word_, within_part_);
     write(part, own + packed_bytes_);
     copy(unpack, word_, within_part_);
@@ -141,7 +144,11 @@ void Scatter::fold_through_cells(IndexMap part, char* scratch) const {
   if (fold.sums) {
     const bool owns_places = initial_.size() || lines_.are_packed;
     char* const room = scratch + tables * table_bytes;
-    const Summing summing = {fold, writing_.include_self, owns_places, tables, scratch, room};
+    Summing summing = {fold, writing_.include_self, owns_places, tables, scratch, room};
+    if (copies_by_part_ && !lines_.are_packed) {
+      const Axis lines = part.nest.axes[lines_.axis];
+      summing.to_next = to_x() + lines.extent * lines.place;
+    }
     return sum_through_tables(part, summing, within_part_);
   }
   const Nest pairs = part.redirect(scratch, fold.cell_size);

@@ -21,6 +21,7 @@ class Scatter {
  private:
   enum class Way { kInPlace, kThroughCells, kSparseSums, kSorted };
 
+  uintptr_t to_x() const;  // from a place
   void choose_way(const IndexMap& part);
   void write(IndexMap part, char* scratch) const;
   void write_in_place(const IndexMap& part) const;

@@ -273,7 +273,8 @@ void sum_through_tables(const IndexMap& map, const Summing& summing, const Tunin
     const Axis line = some.pop();
     some.each([&](Cursor at) {
       const Cells cells = {at, line, include_self, tables, table_bytes};
-      loops.finish[is_wide]({cells, summing.owns_places, table_at(0), &has_doubts});
+      loops.finish[is_wide]({cells, summing.owns_places, summing.to_next,
+                             table_at(0), &has_doubts});
     });
   });
   if (has_doubts) {

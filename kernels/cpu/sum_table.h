@@ -42,6 +42,7 @@ struct Terms {
 struct Finishing {
   Cells cells;
   bool owns_places;
+  i64 to_next;
   const SumTable* table;
   std::atomic<bool>* has_doubts;
 };
@@ -81,6 +82,7 @@ struct Summing {
   i64 table_count;  // each is one thread's
   char* tables;     // of sum_table_bytes() each
   char* room;       // for the second reading, of `room_for` bytes
+  i64 to_next = 0;  // from a place to memory that the caller reads next, if any
 };
 
 i64 sum_table_bytes(i64 places);
