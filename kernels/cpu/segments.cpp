@@ -1,8 +1,6 @@
 // Folding rows by segment. Threads share the segments, and the columns too where those are few.
 #include "segments.h"
 
-#include <memory>
-
 #include "extremes.h"
 #include "pool.h"
 
@@ -55,16 +53,15 @@ struct RowPart {
 };
 
 constexpr i64 kStagedBytes = 16 << 10;  // of widened rows, which should stay in the nearest cache
+static_assert(kStagedBytes >= kRunColumns * i64(sizeof(u64)));
 
 // The rows of a stretch of positions, less those that are ignored. It runs on past the end of a
 // segment, so that the next one's rows can be fetched early.
 class Window {
  public:
   Window(const Segments& all, RowPart strip) : all_(all), strip_(strip) {
-    if (!all.widening.stage) return;
     const i64 row_bytes = strip.row.extent * all.fold->item_size;
-    most_ = std::clamp<i64>(kStagedBytes / row_bytes, 1, kBatch);
-    staged_.reset(new char[most_ * row_bytes]);
+    if (stages()) most_ = smaller(kStagedBytes / row_bytes, kBatch);
   }
 
   // Points the run at the terms from `position` on, and gives the position after them.
@@ -72,10 +69,10 @@ class Window {
     horizon = larger(end, horizon);
     // The last rows are only there to be fetched, unless staging has read them or none follow.
     const auto served_end = [&] {
-      return staged_ || span_.end >= horizon ? span_.end : span_.end - kTermsAhead;
+      return stages() || span_.end >= horizon ? span_.end : span_.end - kTermsAhead;
     };
     // A segment is cheaper in one piece.
-    const bool would_split = end > served_end() && !staged_ && position > span_.begin + kBatch / 2;
+    const bool would_split = end > served_end() && !stages() && position > span_.begin + kBatch / 2;
     if (position < span_.begin || position >= served_end() || would_split) {
       fill({position, smaller(position + most_, horizon)});
     }
@@ -86,6 +83,8 @@ class Window {
   }
 
  private:
+  bool stages() const { return all_.widening.stage; }
+
   void fill(Span span) {
     span_ = span;
     const auto [bounds, stride] = all_.rows;
@@ -104,13 +103,13 @@ class Window {
     }
     kept_before_[span.length()] = u16(kept);
     std::fill_n(terms_ + kept, kTermsAhead, Slot{});
-    if (staged_) all_.widening.stage(terms_, kept, strip_.shift, strip_.row, staged_.get());
+    if (stages()) all_.widening.stage(terms_, kept, strip_.shift, strip_.row, staged_);
   }
 
   const Segments& all_;
   const RowPart strip_;
   i64 most_ = kBatch;
-  std::unique_ptr<char[]> staged_;
+  alignas(kCacheLine) char staged_[kStagedBytes];  // not allocated, since a loop may not fail
   Span span_ = {0, 0};
   Slot terms_[kBatch + kTermsAhead];
   u16 kept_before_[kBatch + 1];
