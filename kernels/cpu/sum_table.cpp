@@ -43,6 +43,12 @@ constexpr i64 kMaskBits = 64;
 // Which terms of a batch are not zero, a bit for each.
 struct Masks {
   u64 words[kBatch / kMaskBits];
+
+  i64 count() const {
+    i64 total = 0;
+    for (const u64 word : words) total += __builtin_popcountll(word);
+    return total;
+  }
 };
 
 struct Losses {
@@ -98,17 +104,25 @@ struct Clear {
   }
 };
 
-// For the last losses of a batch, which are few: a short term's first, and a long term's second.
-void add_loss(SumTable& table, char* excess, double lost) {
-  if (!table.loops->has_long_terms) {
-    if (lost != lost) return;  // the sum is not finite, and so is the answer
-    const RoundedSum next(load<double>(excess), lost);
-    store(excess, next.sum);
-    if ((lost = next.excess) == 0) return;
-  }
+void add_slack(SumTable& table, char* excess, double lost) {
   use_plane(table, SumTable::kSlacks);
   char* const slack = excess + table.plane_bytes;
   store(slack, load<double>(slack) + magnitude(lost));
+}
+
+// Calls `use` with the cell and the term of each item that the masks name.
+template <class Use>
+void each_masked(const Items& given, const Batch& batch, const Masks& masks, Use use) {
+  const Items items = given;
+  for (i64 first = 0; first < items.axis.extent; first += kMaskBits) {
+    for (u64 left = masks.words[first / kMaskBits]; left; left &= left - 1) {
+      const i64 i = first + __builtin_ctzll(left);
+      const Cursor at = items.start.moved(items.axis, i);
+      u64 index = load<u64>(at.index);
+      if (!items.component.bounds.admit(index)) continue;
+      use(at.place + i64(index) * items.component.stride, batch.terms[i]);
+    }
+  }
 }
 
 void add_batch(SumTable& table, Items items, Batch& batch, bool has_negative_zero) {
@@ -125,24 +139,26 @@ void add_batch(SumTable& table, Items items, Batch& batch, bool has_negative_zer
   } else {
     add_terms<false>(items, 0);
   }
+  // Long terms nearly all lose something, and short ones nearly none.
+  const bool has_long_terms = table.loops->has_long_terms;
   Masks masks = {};
-  if (table.loops->has_long_terms) {
-    if (!loses(true, nullptr)) return;
-    items.start.place += use_plane(table, SumTable::kExcesses);
+  const bool has_lost = has_long_terms ? loses(true, nullptr) : loses(table.is_losing, &masks);
+  if (!has_lost) return void(table.is_losing = false);
+  items.start.place += use_plane(table, SumTable::kExcesses);
+  if (has_long_terms || masks.count() > items.axis.extent / 4) {
     add_terms<false>(items, 0);
-    if (!(table.is_losing = loses(table.is_losing, &masks))) return;
+    const bool has_lost_again = loses(table.is_losing, &masks);
+    table.is_losing = has_lost_again || !has_long_terms;
+    if (!has_lost_again) return;
+    each_masked(items, batch, masks,
+                [&](char* cell, double lost) { add_slack(table, cell, lost); });
   } else {
-    if (!(table.is_losing = loses(table.is_losing, &masks))) return;
-    items.start.place += use_plane(table, SumTable::kExcesses);
-  }
-  for (i64 first = 0; first < items.axis.extent; first += kMaskBits) {
-    for (u64 left = masks.words[first / kMaskBits]; left; left &= left - 1) {
-      const i64 i = first + __builtin_ctzll(left);
-      const Cursor at = items.start.moved(items.axis, i);
-      u64 index = load<u64>(at.index);
-      if (!items.component.bounds.admit(index)) continue;
-      add_loss(table, at.place + i64(index) * items.component.stride, batch.terms[i]);
-    }
+    table.is_losing = true;
+    each_masked(items, batch, masks, [&](char* cell, double lost) {
+      const RoundedSum next(load<double>(cell), lost);
+      store(cell, next.sum);
+      if (next.excess != 0) add_slack(table, cell, next.excess);
+    });
   }
 }
 

@@ -45,7 +45,7 @@ void stage(Slot* terms, i64 count, i64 shift, Axis row, char* room) {
                              : with_steps(row.value, row.extent);
 }
 
-// Counts and sums of a column of small integers are common, and staging would be most of their time.
+// Counts and sums of a column of small integers are common, and staging would dwarf them.
 template <class Reader, bool Divides> void sum_thin_segments(const ThinSegments& given) {
   const ThinSegments thin = given;
   char fill[sizeof(i64)];
