@@ -106,7 +106,7 @@ least = np.ones((2**16, 16), np.uint32).view(np.float32)
 for x in least, least.astype(">f4"):  # the second runs in NumPy
     sums = gpuidx.scatter(x, np.arange(len(x)), x, reduction="add").astype("<f4")
     print(np.unique(sums.view(np.uint32)), end="")
-print(gpuidx.segment_reduce(least, [0, 3]).view(np.uint32)[0, 0], (least + least).any())"""
+print(gpuidx.segment_reduce(least[:3], [0, 3]).view(np.uint32)[0, 0], (least + least).any())"""
     assert run_python(code, GPUIDX_NUM_THREADS="2", GPUIDX_COMPILED=compiled) == "[2][2]3 False\n"
 
 
