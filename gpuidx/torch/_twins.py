@@ -14,7 +14,7 @@ from torch._decomp import get_decompositions
 from gpuidx._transforms.inductor import allow_in_place
 from gpuidx.torch import _kernels, _takeover
 from gpuidx.torch._operators import OPERATORS, Operator, aten
-from gpuidx.torch._writes import has_mask, is_masked_fill
+from gpuidx.torch._writes import has_mask, is_masked_fill, is_one_value
 
 Function = Callable[..., Any]
 
@@ -78,15 +78,26 @@ def _of_a_write(operator: Operator) -> Function:
         waits = has_mask(key) and not is_masked_fill(key, values, accumulate)
         if x.is_cuda:
             # A CUDA graph cannot read the host's tensors, and Inductor sees only its own copies.
-            key = [part if part is None else part.to(x.device, non_blocking=True) for part in key]
-            if values.numel() == 1 and not values.is_cuda:
-                values = values.to(x.device, x.dtype, non_blocking=True)
+            # They wait, as torch's do, since the caller may write to pinned memory right after.
+            key = [part if part is None else part.to(x.device) for part in key]
+            if values.is_cpu and is_one_value(values):
+                values = values.to(x.device, x.dtype)
         return (masked if waits else copying)(x, key, values, accumulate)
 
     return choose
 
 
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """torch builds it from `index_copy`, which takes no negative index and converts no value."""
+    size = x.shape[dim] if x.ndim else 1
+    index = torch.where((-size <= index) & (index < 0), index + size, index)
+    value = value.to(x.device, x.dtype) if isinstance(value, Tensor) else value
+    return torch._refs.index_fill(x, dim, index, value)
+
+
 def _decompositions() -> Iterator[tuple[Any, Function]]:
+    yield aten.index_fill.int_Scalar, _index_fill
+    yield aten.index_fill.int_Tensor, _index_fill
     yield from get_decompositions([aten._unsafe_masked_index_put_accumulate]).items()
     for operator in OPERATORS:
         if operator.name == "index_put":

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gpuidx._rules.modes import PAD, RAISE
 from gpuidx._rules.shapes import ALONG_AXIS, ELEMENTS, TUPLES
@@ -229,7 +230,12 @@ def index_put(
 def is_masked_fill(key: list[Tensor | None], values: Tensor, accumulate: bool) -> bool:
     """Then no two updates meet, and the mask need not be counted, for which a GPU would wait."""
     given = [part for part in key if part is not None]
-    return not accumulate and len(given) == 1 and has_mask(given) and values.numel() == 1
+    return not accumulate and len(given) == 1 and has_mask(given) and is_one_value(values)
+
+
+def is_one_value(values: Tensor) -> bool:
+    """In a trace, a size that depends on data counts as more."""
+    return statically_known_true(values.numel() == 1)
 
 
 def has_mask(key: Sequence[Tensor | None]) -> bool:

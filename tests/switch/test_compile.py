@@ -43,6 +43,27 @@ def test_every_operator_stays_in_gpuidx_forward_and_backward(device):
     assert all(map(torch.equal, alone[12:], wanted[12:]))
 
 
+def fill_from_the_end(x, indices):
+    filled = x.index_fill(1, indices, torch.tensor(7))
+    return [x.index_fill(0, indices, 5), filled, x.clone().index_fill_(-1, indices, 6)]
+
+
+def write_what_values_select(x, indices):
+    masked, places = x.clone(), (x[0] > indices[0]).nonzero()[:, 0]
+    masked[x > 4] = x[x > 4] * 2
+    return [masked, x[1].index_put((places,), x[2, places])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", PLACES)
+@pytest.mark.parametrize("function", [fill_from_the_end, write_what_values_select])
+def test_what_inductor_compiles_still_compiles_under_the_switch(function, device):
+    x, indices = torch.arange(12.0).reshape(3, 4).to(device), torch.tensor([1, -1]).to(device)
+    wanted = function(x, indices)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), gpuidx.torch.enable():
+        assert_equal(torch.compile(function, fullgraph=True)(x, indices), wanted)
+
+
 def total(x):
     return x.index_add(0, ZEROS.to(x.device), TERMS.to(x.device))[0]
 
@@ -59,14 +80,15 @@ def test_the_back_end_is_exact_unless_a_switch_says_otherwise():
 @pytest.mark.slow
 @pytest.mark.parametrize("device", PLACES)
 def test_a_plain_compile_follows_the_switch_with_one_graph_for_each_state(device):
-    plain, x = torch.compile(total), torch.zeros(2).to(device)
-    torchs = plain(x).item()
-    assert torchs != 2
+    # In whatever order atomics add the ones, each is lost.
+    x, zeros, ones = (each.to(device) for each in (torch.tensor([2.0**24]), ZEROS, torch.ones(4)))
+    plain = torch.compile(lambda: x.index_add(0, zeros, ones)[0] - 2**24)
+    assert plain() == 0
     for turn in range(3):
         with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
             with gpuidx.torch.enable() as switch:
-                assert plain(x) == 2
-            assert plain(x) != 2
+                assert plain() == 4
+            assert plain() == 0
         assert (switch.calls, switch.missed) == ({"index_add": 1}, {})
 
 

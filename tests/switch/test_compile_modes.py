@@ -75,6 +75,17 @@ def test_a_number_is_written_afresh_in_each_replay(as_value):
         assert_equal([result], [set_places(*inputs(seed, "cpu"), value)])
 
 
+def test_pinned_operands_have_been_read_when_a_call_returns():
+    compiled = torch.compile(lambda x, i, value: x.index_put_((i,), value), backend="gpuidx")
+    x, index, value = torch.zeros(CALLS).cuda(), torch.tensor([0]), torch.tensor(1.0)
+    index, value = index.pin_memory(), value.pin_memory()
+    for _ in range(CALLS):
+        compiled(x, index, value)
+        index += 1
+        value += 1
+    assert x.tolist() == [1, 2, 3, 4]
+
+
 def read_and_write(x, indices, mode):
     rows = gpuidx.gather(x * 2, indices, mode=mode)
     return gpuidx.scatter(x, indices.flip(0), rows * 2, reduction="add", mode=mode)
