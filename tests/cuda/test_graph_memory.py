@@ -65,3 +65,18 @@ def test_a_result_outlives_its_graph_and_then_all_is_free(add, pool):
     assert (result.get() == 3).all()
     del result
     assert pool.used_bytes() == 0
+
+
+def test_scratch_from_cudas_own_pool_is_freed_within_each_replay():
+    x, indices = cupy.zeros(SIZE, np.float32), cupy.asarray(np.arange(2 * SIZE) % SIZE)
+
+    def add_in_place():
+        return gpuidx.scatter(x, indices, 1.5, reduction="add", mode="drop", out=x)
+
+    add_in_place().get()
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_async):
+        graph, stream, _ = capture(add_in_place)
+    for _ in range(2):
+        graph.launch(stream)
+    stream.synchronize()
+    assert (x.get() == 9).all()

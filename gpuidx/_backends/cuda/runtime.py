@@ -92,17 +92,19 @@ class Queue:
             array = cupy.empty(shape, f"u{dtype.itemsize}").view(dtype)
         else:
             array = cupy.empty(shape, dtype)
-        memory = array.data
-        if self.is_capturing():
-            graph_memory.keep(self.stream.ptr, memory)
+        memory = self._kept_for_a_graph(array.data)
         return DeviceArray(memory.ptr, shape, array.strides, dtype, array)
 
     def reserve(self, size: int) -> tuple[int, Any]:
         """Give the address of some scratch bytes, and what keeps them."""
-        memory = cuda.alloc(size)
-        if self.is_capturing():
-            graph_memory.keep(self.stream.ptr, memory)
+        memory = self._kept_for_a_graph(cuda.alloc(size))
         return memory.ptr, memory
+
+    def _kept_for_a_graph(self, memory: Any) -> Any:
+        # A graph owns what `malloc_async` gives, and cannot be replayed until that is freed.
+        if self.is_capturing() and not isinstance(memory.mem, cuda.MemoryAsync):
+            graph_memory.keep(self.stream.ptr, memory)
+        return memory
 
     def load(self, launch: Launch) -> Any:
         if not launch.function:

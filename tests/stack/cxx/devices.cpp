@@ -86,11 +86,11 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
     case cudaDevAttrClockRate: return give(value, 1'980'000);
     case cudaDevAttrMemoryClockRate: return give(value, 2'619'000);
     case cudaDevAttrSingleToDoublePrecisionPerfRatio: return give(value, 2);
+    case cudaDevAttrMemoryPoolsSupported:
     case cudaDevAttrGpuOverlap: return give(value, true);
     case cudaDevAttrMaxTexture1DLinearWidth: return give(value, 1 << 28);
     case cudaDevAttrComputeMode: return give(value, cudaComputeModeDefault);
     case cudaDevAttrKernelExecTimeout:
-    case cudaDevAttrMemoryPoolsSupported:
     case cudaDevAttrPageableMemoryAccess: return give(value, false);
     default: return fail(cudaErrorNotSupported, "device attribute %d is not known", attribute);
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
 
 #include "driver.h"
@@ -28,6 +29,8 @@ struct Allocation {
 };
 
 auto& allocations = *new std::map<u64, Allocation>;
+// What the replay of a graph has allocated, and nothing has freed since.
+auto& taken_by_replays = *new std::set<void*>;
 
 // Null for pageable memory.
 const Allocation* allocation_of(const void* pointer, u64 size = 0) {
@@ -97,6 +100,29 @@ cudaError_t cudaFree(void* pointer) {
   emulator_free(found->first);
   allocations.erase(found);
   return cudaSuccess;
+}
+
+cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t handle) {
+  TRY(cudaMalloc(pointer, size));
+  const Lock lock(mutex);
+  Stream* stream;
+  TRY(find_stream(handle, stream));
+  if (!stream->capture) return cudaSuccess;
+  return enqueue(*stream, [address = *pointer] {
+    if (taken_by_replays.insert(address).second) return cudaSuccess;
+    return fail(cudaErrorInvalidValue, "a graph is replayed before its %p is freed", address);
+  });
+}
+
+// The memory is never used again.
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t handle) {
+  const Lock lock(mutex);
+  Stream* stream;
+  TRY(find_stream(handle, stream));
+  return enqueue(*stream, [=] {
+    taken_by_replays.erase(pointer);
+    return cudaSuccess;
+  });
 }
 
 cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
