@@ -42,6 +42,9 @@ class Library(ABC):
     def check_holds(self, dtype: DType) -> None:  # noqa: B027
         """Refuse a dtype that `wrap` would change."""
 
+    def check_listed(self, name: str, array: Any) -> None:  # noqa: B027
+        """Refuse an item of a list that is more than the values which NumPy would read."""
+
     def check_writable(self, array: Any, view: Any) -> None:
         """Refuse an array that cannot be `out`."""
         if not view.flags.writeable:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuidx._libraries import Library
 from gpuidx._libraries.numpy import NUMPY
+from gpuidx._rules.containers import ITEM_CHECKS
 
 _BY_TYPE: dict[type, Library | None] = {np.ndarray: NUMPY}
 _HIGHER_LAYERS: list[tuple[Callable[[Any], bool], Callable[[], Library]]] = []
@@ -29,6 +30,14 @@ def register(kind: type, library: Library) -> None:
 def register_lazily(is_theirs: Callable[[Any], bool], load: Callable[[], Library]) -> None:
     """For a library whose types cannot be named without importing it."""
     _HIGHER_LAYERS.append((is_theirs, load))
+
+
+def _check_listed(name: str, item: Any) -> None:
+    if library := library_of(item):
+        library.check_listed(name, item)
+
+
+ITEM_CHECKS.append(_check_listed)
 
 
 def _identify(value: Any) -> Library | None:

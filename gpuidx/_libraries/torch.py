@@ -52,6 +52,13 @@ class Torch(Library):
             raise TypeError(f"torch has no dtype {dtype}")
         return numpy_dtype(own)
 
+    def check_listed(self, name: str, array: torch.Tensor) -> None:
+        if _is_recorded() or _is_more_than_memory(array):
+            raise TypeError(
+                f"{name} holds a tensor that is traced or needs gradients, and a list is read as "
+                "plain values; pass one tensor, such as torch.stack gives"
+            )
+
     def check_writable(self, array: torch.Tensor, view: Any) -> None:
         if array.is_conj() or array.is_neg():
             raise ValueError("out is a lazily conjugated or negated view, which cannot be written")
@@ -78,12 +85,22 @@ def check_kind(name: str, tensor: torch.Tensor) -> None:
 def is_transformed(tensor: torch.Tensor) -> bool:
     """Whether torch must see the call, since the tensor is more than its memory or is watched."""
     return bool(
-        (tensor.requires_grad and torch.is_grad_enabled())
-        or torch._C._len_torch_dispatch_stack()
+        torch._C._len_torch_dispatch_stack()
         or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
         or torch._C._are_functorch_transforms_active()
-        or not has_memory(tensor)
-        or has_tangent(tensor)
+        or _is_more_than_memory(tensor)
+    )
+
+
+def _is_more_than_memory(tensor: torch.Tensor) -> bool:
+    needs_gradients = tensor.requires_grad and torch.is_grad_enabled()
+    return needs_gradients or not has_memory(tensor) or has_tangent(tensor)
+
+
+def _is_recorded() -> bool:
+    return bool(
+        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
     )
 
 

@@ -26,6 +26,9 @@ _DEEPEST = 64  # as in NumPy. A list may hold itself.
 # Takes a flat array, or a list of scalars with the set of their types, and gives a flat array.
 Convert = Callable[[Any, set[type]], HostArray]
 
+# Each may refuse a named item before NumPy reads it. A higher layer fills this.
+ITEM_CHECKS: list[Callable[[str, Any], None]] = []
+
 
 def read(
     name: str, value: Any, convert: Convert, records: bool = False, depth: int = 0
@@ -76,6 +79,8 @@ def as_array(name: str, value: Any) -> HostArray | None:
     if isinstance(value, (*SCALARS, *LISTS, type)):
         return None
     refuse_masked(name, [type(value)])
+    for check in ITEM_CHECKS:
+        check(name, value)
     if _is_pandas(value, "DataFrame") and value.dtypes.nunique() > 1:
         return value.to_numpy(object)  # one dtype for all its columns could change them
     if not any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS):

@@ -1,6 +1,7 @@
 """The functions under autograd, torch.func, make_fx, torch.export and torch.compile."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -308,6 +309,46 @@ def test_a_mask_is_counted_under_autograd_but_not_in_a_trace():
     ):
         with pytest.raises(TypeError, match=r"^at.get: a mask must be counted"):
             trace(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda v: gpuidx.scatter(torch.zeros(2), [0, 1], [1, v]),
+        lambda v: gpuidx.scatter(torch.zeros(2) * v, [0, 1], [torch.ones(()), v]),
+        lambda v: torch.from_numpy(gpuidx.scatter(np.float32([[0]]), [0], [[v]])),
+        lambda v: gpuidx.replace_slice(torch.zeros(2, 1), [v[None]], [0], [1]),
+        lambda v: gpuidx.segment_reduce(torch.ones(2), [0, 2], weights=(v, v)),
+    ],
+)
+def test_a_list_loses_no_derivative_and_leaves_no_example_value_in_a_trace(call):
+    v = torch.tensor(2.0)
+    for transformed in (
+        lambda: call(v.clone().requires_grad_()),
+        *(partial(run, call, v, v) for run in RUNS),
+        partial(make_fx(call), v),
+        partial(make_fx(call, pre_dispatch=True), v),
+        partial(torch.func.functionalize(call), v),
+        partial(torch.vmap(call), v[None]),
+    ):
+        with pytest.raises(TypeError, match=r"holds a tensor that is traced.*torch\.stack"):
+            transformed()
+    with Recorder(), torch.no_grad():
+        assert call(v.requires_grad_()).max() >= 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, i: gpuidx.gather(x, [0, i]),
+        lambda x, i: gpuidx.at(x)[[i, i]].get(),
+        lambda x, i: gpuidx.at(x)[[i > 0, i < 0]].set(0),
+        lambda x, i: gpuidx.segment_reduce(x, [0, i, 2]),
+    ],
+)
+def test_a_trace_refuses_tensors_in_a_list_of_indices(call):
+    with pytest.raises(TypeError, match="holds a tensor that is traced"):
+        make_fx(call)(torch.ones(2), torch.tensor(1))
 
 
 def test_backward_keeps_no_operand_that_it_does_not_read():
