@@ -85,7 +85,7 @@ def check_signs(pattern: Pattern, arrays: int, mode: ParsedMode) -> None:
     """In `[rows, -1]` the mode may be meant for the rows alone, and -1 for the last column."""
     parts = [part for part in pattern if part is not None]
     for axis, part in enumerate(parts):
-        if _is_int(part) and arrays + sum(map(_is_int, parts)) > 1 and part < 0:
+        if _is_int(part) and arrays + sum(map(_is_int, parts)) > 1 and _is_negative(part):
             part = int(part)
             raise ValueError(
                 f"the key has {show(part)} for axis {axis}, which under mode={mode.name!r} could "
@@ -102,6 +102,10 @@ def mask_mismatch(extent: int, axis: int, size: int) -> ValueError:
 def _is_int(part: Any) -> bool:
     """A symbol counts as one."""
     return not isinstance(part, (str, tuple))
+
+
+def _is_negative(index: Any) -> bool:
+    return index < 0 if isinstance(index, int) else index.is_negative()
 
 
 def _listed(own: Shape, least: Shape) -> list[tuple[int, None, int | None]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 
 class Symbol(torch.SymInt):  # type: ignore[misc]
@@ -13,6 +14,13 @@ class Symbol(torch.SymInt):  # type: ignore[misc]
     def broadcast(self, other: Any) -> Any:
         torch._check(self == other)
         return self
+
+    def is_negative(self) -> bool:
+        """What only a tensor's `item()` tells, the graph checks as it runs."""
+        if guard_or_false(self < 0):
+            return True
+        torch._check(self >= 0)
+        return False
 
     @staticmethod
     def sliced(size: Any, start: Any, stop: Any, step: int | None) -> Any:

@@ -108,6 +108,23 @@ def test_a_bad_number_is_refused_as_in_a_plain_call(call, good, bad):
         compiled(x, bad)
 
 
+@pytest.mark.parametrize("mode", ["pad", "clip"])
+@pytest.mark.parametrize("number", [lambda t: t.shape[0] - 5, lambda t: t[0].item()])
+def test_an_int_beside_indices_is_refused_once_it_turns_negative(number, mode):
+    def function(x, source):
+        return at(x)[[0, 1], number(source)].set(9, mode=mode)
+
+    x, (first, second, negative) = torch.ones(2, 4), (torch.full([n + 5], n) for n in (2, 0, -2))
+    free = ((None, {0: torch.export.Dim.AUTO}),)
+    exported = torch.export.export(Module(function), (x, first), dynamic_shapes=free).module()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    for traced in exported, compiled:
+        for source in first, second:
+            assert_equal(traced(x, source), function(x, source))
+        with pytest.raises((AssertionError, RuntimeError), match=r"the key has -2|>= [05]"):
+            traced(x, negative)
+
+
 def test_every_function_compiles_and_is_exported_with_every_size_dynamic():
     function, arguments = every_sample(FEWER)
     example = tuple(arguments(0))
