@@ -20,6 +20,7 @@ from gpuidx.conformance._verdicts import stored_digests
 from gpuidx.graph import Spec
 from tests.helpers import ROOT, assert_same_bits
 from tests.stored.upgrades import UPGRADES
+from tests.stored.write_0_2_0 import gradients_of
 
 STORED = ROOT / "tests/stored"
 
@@ -74,6 +75,20 @@ def test_an_exported_program_gives_what_it_gave(name):
     for arguments, results in calls:
         for result, wanted in zip(program(*arguments), results, strict=True):
             assert_same_bits(result, wanted)
+
+
+def test_an_exported_program_gives_the_gradients_that_it_gave():
+    """Those of reads are now exact sums, so in these samples their last bits have moved."""
+    moved = {"gather/batch", "gather_elements", "take_along_axis", "at", "at/two arrays"}
+    program, [(arguments, _)] = saved_program("samples")
+    stored = torch.load(unpacked("gradients-0.2.0.pt"), weights_only=True)
+    assert sum(then is not None for _, then in stored) == 49
+    for (name, then), now in zip(stored, gradients_of(program, arguments), strict=True):
+        if name in moved:
+            torch.testing.assert_close(now, then, rtol=0, atol=2**-22)
+        elif then is not None:
+            for pair in zip(now, then, strict=True):
+                assert_same_bits(*pair)
 
 
 def test_an_exported_program_keeps_its_checks():

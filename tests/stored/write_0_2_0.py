@@ -3,6 +3,7 @@
 The oldest torch that is tested should run it, since a saved program loads only in later ones.
 """
 
+import io
 import lzma
 import pickle
 import runpy
@@ -11,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
-import gpuidx
+import gpuidx.torch
 from gpuidx import at
 from gpuidx.conformance import Finding
 from gpuidx.conformance.__main__ import main as run_conformance
@@ -72,6 +73,34 @@ def save_program(name, module, calls, **options):
     return [(call, module(*call)) for call in calls]
 
 
+def gradients_of(program, call):
+    """For each result, its gradients; or None, where it has none."""
+    leaves = tree_map(lambda t: t.detach().requires_grad_(t.is_floating_point()), call)
+    floats = [leaf for leaf in tree_leaves(leaves) if leaf.requires_grad]
+
+    def of_result(result):
+        slopes = np.random.default_rng(0).standard_normal(result.shape, np.float32)
+        options = {"retain_graph": True, "allow_unused": True}
+        try:
+            found = torch.autograd.grad(result, floats, torch.tensor(slopes), **options)
+        except (RuntimeError, TypeError):
+            return None
+        return [each for each in found if each is not None]
+
+    return [*map(of_result, program(*leaves))]
+
+
+def save_gradients():
+    """Those of the saved samples, by the name of the sample that gave each result."""
+    with lzma.open(HERE / "samples-0.2.0.pt2.xz") as file:
+        program = torch.export.load(io.BytesIO(file.read())).module()
+    with lzma.open(HERE / "calls-0.2.0.pt.xz") as file:
+        [(call, _)] = torch.load(io.BytesIO(file.read()))["samples"]
+    names = [name for name, s in SAMPLES.items() for _ in tree_leaves(s.function(*s.arrays()))]
+    with lzma.open(HERE / "gradients-0.2.0.pt.xz", "wb") as file:
+        torch.save([*zip(names, gradients_of(program, call), strict=True)], file)
+
+
 def main():
     assert gpuidx.__version__ == "0.2.0"
     records = (
@@ -93,6 +122,7 @@ def main():
     }
     with lzma.open(HERE / "calls-0.2.0.pt.xz", "wb") as file:
         torch.save(calls, file)
+    save_gradients()
 
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")

@@ -154,6 +154,22 @@ def test_backward_sums_are_in_order_or_exact(gradients, exact, wanted):
     assert gradients(spread, slopes, [0] * 4, [0])[1] == [wanted]
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda v: gpuidx.gather(v, [0] * 4),
+        lambda v: gpuidx.at(v[None])[[0] * 4, 0].get(),
+        lambda v: gpuidx.scatter(gpuidx.gather(0 * v, [0] * 4), range(4), v, exact=False),
+        lambda v: gpuidx.replace_slice(gpuidx.gather(0 * v, [0] * 4), v, [0], [4]),
+        lambda v: gpuidx.at(gpuidx.gather(0 * v, [0] * 4))[range(4)].max(v),
+        lambda v: gpuidx.segment_reduce(v, None, indices=[[0]] * 4, reduction="min", exact=False),
+        lambda v: gpuidx.segment_reduce(v, gpuidx.group(range(4), 4), indices=[0] * 4),
+    ],
+)
+def test_backward_sums_of_reads_overwrites_and_extremes_are_exact(gradients, call):
+    assert gradients(call, [1e8, 1, -1e8, 1], [5]) == [[2]]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_a_mean_of_more_updates_than_a_16_bit_float_can_count(gradients, dtype):
     def mean(x, u):
