@@ -45,8 +45,10 @@ class _Positions:
         if not self._may_overlap:
             return derivative
         s = self._s
-        overlap = (self._covering(s.integers((), 1)) > 1).any()
-        return s.xp.where(s.algebra.result(OverlapCheck(), overlap), float("nan"), derivative)
+        overlap = s.algebra.result(OverlapCheck(), (self._covering(s.integers((), 1)) > 1).any())
+        # 0 / 0 where they do. A NaN that is always made would trip `jax_debug_nans`.
+        apart = s.algebra.astype(~overlap, s.xp.float32)
+        return s.xp.where(overlap, s.algebra.astype(apart / apart, derivative.dtype), derivative)
 
     def _covering(self, values: Any) -> Any:
         """For each position, sum the values of the segments that hold it."""

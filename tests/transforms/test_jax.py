@@ -123,6 +123,12 @@ def test_scan_and_checkpoint():
     assert jax.jit(jax.grad(loss))(jnp.ones(2)).tolist() == [6, 1]
 
 
+def test_a_gradient_makes_no_nan_of_its_own():
+    with jax.debug_nans():
+        found = jax.grad(lambda x: gpuidx.segment_reduce(x, [0, 1], mode="pad").sum())(jnp.ones(2))
+    assert found.tolist() == [1, 0]
+
+
 def test_a_numpy_table_takes_traced_indices():
     assert jax.jit(lambda i: gpuidx.gather(np.float32([5, 6]), i))(1) == 6
 
