@@ -39,7 +39,8 @@ def pytest_configure(config):
 
 
 def skip_if_a_package_is_missing(config, error):
-    if config.getoption("skip_missing_packages") and isinstance(error, ModuleNotFoundError):
+    is_named = isinstance(error, ModuleNotFoundError) and error.name
+    if is_named and config.getoption("skip_missing_packages"):
         package = error.name.partition(".")[0]
         if not importlib.util.find_spec(package):
             pytest.skip(f"needs {package}", allow_module_level=True)

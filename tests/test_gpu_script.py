@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 from ci import gpu_needs
+from gpuidx._backends.cuda.discovery import gpu_names
 from gpuidx.conformance._cases import CASES
 from gpuidx.conformance._compiling import kernels_of
 from tests.cuda import sample
@@ -92,6 +93,12 @@ def test_a_test_file_that_lacks_a_package_is_skipped_only_on_request(options, ou
     code = f"import sys, pytest; sys.modules['dask'] = None; print(+pytest.main({arguments}))"
     output = run_python(code)
     assert (output.splitlines()[-1], "needs dask" in output) == (str(outcome), bool(options))
+
+
+@pytest.mark.gpu
+def test_a_new_process_finds_the_gpu():
+    printed = subprocess.check_output([sys.executable, ROOT / "ci" / "gpu_needs.py"], text=True)
+    assert printed.splitlines() == list(gpu_names())
 
 
 @pytest.mark.slow
