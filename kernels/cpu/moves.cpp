@@ -94,6 +94,20 @@ template <class Word> struct CopyPlane {
         copy_strided<Word>(at.place, Fixed<kWord>(), at.value, step, count);
       }
     };
+    // Steps backwards become vectors only as steps forwards, and then a reversal.
+    const auto each_line_in_two = [start = start, outer = outer, inner = inner](auto step) INLINED {
+      char forwards[kBriefRowBytes];
+      for (i64 i = 0; i < outer.extent; ++i) {
+        fetch_later_row(start.moved(outer, i).value, outer.value, inner.value, inner.extent);
+        for (i64 done = 0; done < inner.extent; done += kBriefRowBytes / kWord) {
+          const Cursor at = start.moved(outer, i).moved(inner, done);
+          const i64 last = smaller(kBriefRowBytes / kWord, inner.extent - done) - 1;
+          copy_strided<Word>(forwards, Fixed<kWord>(), at.value - last * step, step, last + 1);
+          copy_strided<Word>(at.place, Fixed<kWord>(), forwards + last * kWord, Fixed<-kWord>(),
+                             last + 1);
+        }
+      }
+    };
     const i64 bytes = inner.extent * kWord;
     if (inner.place == kWord && inner.value == kWord && bytes >= kCacheLine &&
         bytes <= kPagesAhead) {
@@ -103,6 +117,10 @@ template <class Word> struct CopyPlane {
       if (inner.value == -kWord) return each_line(Fixed<-kWord>());
       if (inner.value == 2 * kWord) return each_line(Fixed<2 * kWord>());
       if (inner.value == 3 * kWord) return each_line(Fixed<3 * kWord>());
+    }
+    if (inner.place == kWord && kWord == 1 && bytes >= kCacheLine) {
+      if (inner.value == -2) return each_line_in_two(Fixed<2>());
+      if (inner.value == -3) return each_line_in_two(Fixed<3>());
     }
     for (i64 i = 0; i < outer.extent; ++i) {
       const Cursor at = start.moved(outer, i);
