@@ -81,9 +81,6 @@ template <class Fold, bool Divides> class TableLoops {
       : job_(job), at_(at), count_(count) {}
 
   DEVICE void finish() {
-    for (i64 done = 0; job_.to_next && done < count_ * kItem; done += kCacheLine) {
-      prefetch(at_.place, job_.to_next + done);
-    }
     Planes planes = planes_of(0);
     if (job_.table->holds_own && write_if_exact(planes)) return;
     read_places();
@@ -142,9 +139,8 @@ template <class Fold, bool Divides> class TableLoops {
     return any;
   }
 
-  // A long term's sum has a slack as soon as it is not finite.
   DEVICE bool write_if_exact(Planes planes) const {
-    if (Divides || (kHasLongTerms ? job_.table->has[SumTable::kSlacks] : has_losses(planes))) {
+    if (!job_.table->needs_only_rounding() && (Divides || kHasLongTerms || has_losses(planes))) {
       return false;
     }
     char* const first = at_.place;

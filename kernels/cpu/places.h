@@ -49,6 +49,18 @@ inline Nest reversed_roles(Nest nest) {
   return nest;
 }
 
+// In an array of the same layout, `shift` bytes away.
+inline char* twin_of(char* place, uintptr_t shift) {
+  return reinterpret_cast<char*>(uintptr_t(place) + shift);
+}
+
+// The copy from such an array.
+inline Nest from_twin(Nest places, uintptr_t shift) {
+  places.start.value = twin_of(places.start.place, shift);
+  for (Axis& axis : places.axes) axis.value = axis.place;
+  return places;
+}
+
 // Cuts a map across an axis that walks places, so that no two parts share one.
 struct Lines {
   int axis = 0;

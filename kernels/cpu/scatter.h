@@ -19,12 +19,14 @@ class Scatter {
   void run(char* scratch) const;
 
  private:
-  enum class Way { kInPlace, kThroughCells, kSparseSums, kSorted };
+  enum class Way { kInPlace, kFromSources, kThroughCells, kSparseSums, kSorted };
 
   uintptr_t to_x() const;  // from a place
+  bool tables_read_x() const;
   void choose_way(const IndexMap& part);
   void write(IndexMap part, char* scratch) const;
   void write_in_place(const IndexMap& part) const;
+  void write_from_sources(IndexMap part, char* scratch) const;
   void fold_through_cells(IndexMap part, char* scratch) const;
 
   IndexMap map_;
@@ -33,6 +35,7 @@ class Scatter {
   Tuning tuning_, within_part_;
   Lines lines_;
   Way way_ = Way::kInPlace;
+  bool has_twin_ = false;  // x is laid out as the places are, and has nothing else
   bool copies_by_part_ = false;
   i64 item_size_, word_, bytes_;
   i64 outer_threads_ = 1, inner_threads_ = 1, packed_bytes_ = 0, part_scratch_ = 0;

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "exact_terms.h"
+#include "moves.h"
 #include "pool.h"
 
 namespace {
@@ -267,6 +268,7 @@ void sum_through_tables(const IndexMap& map, const Summing& summing, const Tunin
     Nest lines = pairs;
     const Axis line = lines.pop();
     lines.each([&](Cursor at) {
+      at.place = twin_of(at.place, summing.to_own);
       if (table.holds_own) loops.start_from_own[is_wide]({at, line, &table.holds_own});
     });
     if (!table.holds_own) vectorised<Clear, Sums>(is_wide)({table.sums(), places});
@@ -284,13 +286,15 @@ void sum_through_tables(const IndexMap& map, const Summing& summing, const Tunin
     walk(some, into_sums.selector, {add_items, rows, table_at(worker)}, &everything);
   });
 
+  if (summing.to_own && !table_at(0)->needs_only_rounding()) {
+    copy(from_twin(pairs, summing.to_own), fold.item_size, tuning);
+  }
   std::atomic<bool> has_doubts = false;
   share_nest(pairs, tables * places * kSumBytes, tuning, [&](Nest some, i64) {
     const Axis line = some.pop();
     some.each([&](Cursor at) {
       const Cells cells = {at, line, include_self, tables, table_bytes};
-      loops.finish[is_wide]({cells, summing.owns_places, summing.to_next,
-                             table_at(0), &has_doubts});
+      loops.finish[is_wide]({cells, summing.owns_places, table_at(0), &has_doubts});
     });
   });
   if (has_doubts) {

@@ -25,6 +25,7 @@ struct alignas(kCacheLine) SumTable {
   bool holds_own = false;  // whether the sums started from what the places hold
   bool has[kPlanes] = {};
 
+  bool needs_only_rounding() const;
   char* sums() { return reinterpret_cast<char*>(this + 1); }
 };
 
@@ -42,7 +43,6 @@ struct Terms {
 struct Finishing {
   Cells cells;
   bool owns_places;
-  i64 to_next;
   const SumTable* table;
   std::atomic<bool>* has_doubts;
 };
@@ -73,6 +73,11 @@ struct SumLoops {
   void (*finish_doubts)(const Cells&);
 };
 
+// A long term's sum has a slack as soon as it is not finite.
+inline bool SumTable::needs_only_rounding() const {
+  return holds_own && !loops->divides && !has[loops->has_long_terms ? kSlacks : kExcesses];
+}
+
 struct Summing {
   const FoldLoops& fold;
   bool include_self;
@@ -82,7 +87,8 @@ struct Summing {
   i64 table_count;  // each is one thread's
   char* tables;     // of sum_table_bytes() each
   char* room;       // for the second reading, of `room_for` bytes
-  i64 to_next = 0;  // from a place to memory that the caller reads next, if any
+  // From a place to its own value, which is copied only if the sum needs it there.
+  uintptr_t to_own = 0;
 };
 
 i64 sum_table_bytes(i64 places);

@@ -63,6 +63,18 @@ def test_a_scatter(places, row, step, dtype, kind):
 
 @pytest.mark.parametrize("kind", ["normal", "log-normal", "hard"])
 @pytest.mark.parametrize("dtype", FLOATS)
+def test_lines_that_are_summed_straight_from_x(dtype, kind):
+    """A NaN that no update reaches keeps its bits."""
+    x, updates = values(kind, dtype, 12, 3000), values(kind, dtype, 12, 1000)
+    x[5, -1] = -np.nan
+    indices = np.random.default_rng(0).integers(2999, size=(12, 125)).repeat(8, axis=1)
+    for reduction, include_self in FOLDS:
+        options = {"axis": 1, "reduction": reduction, "include_self": include_self}
+        assert_engines_agree(lambda o=options: gpuidx.scatter_elements(x, indices, updates, **o))
+
+
+@pytest.mark.parametrize("kind", ["normal", "log-normal", "hard"])
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("row", [(), (21,)])
 def test_segments_about_the_length_of_a_vector_and_of_a_batch(row, dtype, kind):
     offsets = np.cumsum([0, *range(40), 511, 512, 513, 1100])

@@ -75,6 +75,29 @@ def test_a_write_in_place_needs_no_memory_that_grows_with_x(function, dtype, red
     assert peak_bytes(lambda: write(x, indices, 1, reduction=reduction, out=x)) < x.nbytes / 4
 
 
+@pytest.mark.parametrize("width", [32, 33, 200])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1], np.s_[:, ::-1]])
+@pytest.mark.usefixtures("_engine")
+def test_many_wide_rows_of_a_copy_are_overwritten(width, view):
+    random = np.random.default_rng(0)
+    x, updates = random.random((1500, width), np.float32), random.random((1100, width), np.float32)
+    indices, wanted = random.integers(len(x) + 99, size=len(updates)), x[view].copy()
+    for index, update in zip(indices, updates, strict=True):
+        wanted[index : index + 1] = update
+    assert_same_bits(gpuidx.scatter(x[view], indices, updates, mode="drop"), wanted)
+    out = np.empty_like(x)[view]
+    assert_same_bits(gpuidx.scatter(x[view], indices, updates, mode="drop", out=out), wanted)
+
+
+@pytest.mark.parametrize("step", [-2, -3])
+@pytest.mark.parametrize("length", [200, 2048, 3072, 7000])
+@pytest.mark.usefixtures("_engine")
+def test_long_rows_of_bytes_are_read_backwards(step, length):
+    x = np.random.default_rng(0).integers(256, size=(6, length), dtype=np.uint8)
+    sliced = gpuidx.strided_slice(x, [None] * 2, [None] * 2, [2, step])
+    assert_same_bits(sliced, x[::2, ::step])
+
+
 def test_two_million_half_float_adds_in_place_need_under_64_mb():
     x, indices = np.zeros(30_000_000, np.float16), np.arange(2_000_000) * 7919 % 30_000_000
     assert peak_bytes(lambda: gpuidx.scatter(x, indices, 1, reduction="add", out=x)) <= 64e6
