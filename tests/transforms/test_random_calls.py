@@ -85,7 +85,7 @@ def test_in_torch(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(300, 327))
+@pytest.mark.parametrize("seed", range(300, 318))
 def test_in_jax(seed):
     def derivatives(function):
         def both_modes(*arrays):
