@@ -24,9 +24,6 @@ from tests.stored.write_0_2_0 import gradients_of
 
 STORED = ROOT / "tests/stored"
 
-# torch 2.11 gives it in `load`.
-pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")
-
 
 def unpacked(name):
     return io.BytesIO(lzma.decompress((STORED / f"{name}.xz").read_bytes()))

@@ -169,7 +169,6 @@ def every_sample(names):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # in torch 2.11's `load`
 def test_an_exported_program_is_saved_loaded_and_differentiated():
     function, arguments = every_sample([*SAMPLES])
     stored = io.BytesIO()
