@@ -79,6 +79,9 @@ def difference(ours, theirs, to_the_bit):
     if isinstance(ours, Exception) or isinstance(theirs, Exception):
         return None if repr(ours) == repr(theirs) else f"{ours!r:.200}, not {theirs!r:.200}"
     for actual, wanted in zip(ours, theirs, strict=True):
+        if actual.device != wanted.device:
+            return f"on {actual.device}, not {wanted.device}"
+        actual, wanted = actual.cpu(), wanted.cpu()
         if (actual.dtype, actual.shape) != (wanted.dtype, wanted.shape):
             return f"{actual.dtype} {actual.shape}, not {wanted.dtype} {wanted.shape}"
         if torch.equal(bits(actual), bits(wanted)):
