@@ -42,6 +42,8 @@ class _Keyed:
 class Compiling:
     """Takes gpuidx's place. It compiles each call with its arrays as inputs, and runs that."""
 
+    Groups = gpuidx.Groups
+
     def __init__(self, prepare=lambda program: program, named=False):
         self._prepare, self._named = prepare, named
         self.at = partial(_Keyed, self)
@@ -49,6 +51,8 @@ class Compiling:
     def __getattr__(self, function):
         def run(*args, out=None, **kwargs):
             given = {**dict(enumerate(args)), **kwargs}
+            if isinstance(given.get(1), gpuidx.Groups):
+                given["order"], given[1] = given[1]
             arrays = {
                 key: each
                 for key, each in given.items()
