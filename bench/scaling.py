@@ -19,6 +19,8 @@ from gpuidx._backends.cpu import settings
 from gpuidx.conformance._calls import HostCall, call
 from gpuidx.conformance._machine import processor
 
+MOST_TURNS, MOST_SECONDS = 7, 2
+
 
 def _in_place(reduction: str | None, dtype: str, make: Inputs) -> HostCall:
     x, updates = (
@@ -47,12 +49,14 @@ JOBS: dict[str, Callable[[Inputs], HostCall]] = {
 
 
 def measure(job: HostCall) -> tuple[float, int]:
-    job.run(gpuidx)
-    seconds = float(np.median(timeit.repeat(lambda: job.run(gpuidx), number=1, repeat=7)))
     tracemalloc.start()
     result = job.run(gpuidx)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    turns: list[float] = []
+    while len(turns) < MOST_TURNS and sum(turns) < MOST_SECONDS:
+        turns.append(timeit.timeit(lambda: job.run(gpuidx), number=1))
+    seconds = float(np.median(turns))
     return seconds, peak - (0 if "out" in job.kwargs else result.nbytes)
 
 
