@@ -83,7 +83,9 @@ def coordinates(function: str, primitive: Coordinates, plan: Shape, x: Any, *arr
         resolve = partial(_entries, indexing, primitive.mode, primitive.dtype)
         if each.known is None:
             lazy = partial(_entries_of_block, function, resolve)
-            columns.append(da.map_blocks(lazy, each.array, meta=np.empty(0, primitive.dtype)))
+            column = da.map_blocks(lazy, each.array, meta=np.empty(0, primitive.dtype))
+            # Dask cannot broadcast an axis of one entry that has empty chunks too.
+            columns.append(column.rechunk({a: 1 for a, n in enumerate(column.shape) if n == 1}))
         else:
             columns.append(resolve(each.known, ()))
     library: Any = np if all(each.known is not None for each in arrays) else da

@@ -183,3 +183,10 @@ def test_broadcast_updates_are_not_expanded():
         assert_same_bits(computed(added), np.full(x.shape, 200.0))
 
     assert peak_bytes(add) < len(indices) * row.nbytes / 3
+
+
+@pytest.mark.parametrize("chunks", [(0, 1), (1, 0)])
+def test_an_array_of_a_key_broadcasts_along_an_axis_with_an_empty_chunk(chunks):
+    rows, columns = np.array([[7], [0]]), np.array([2, 0, 2])
+    result = gpuidx.at(X)[da.from_array(rows, ((2,), chunks)), columns].get()
+    assert_same_bits(computed(result), X.compute()[rows, columns])
