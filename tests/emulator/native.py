@@ -16,6 +16,7 @@ TRAFFIC = (
     "sectors_written",
     "longest_thread",
     "busiest_block",
+    "accesses",
 )
 
 

@@ -158,3 +158,16 @@ def test_the_longest_thread_and_the_busiest_block_are_summed_over_launches(emula
         run(emulated, body)
         assert emulated.counts.longest_thread == launches * (2 * 9 + 2)
         assert emulated.counts.busiest_block == launches * 4 * (9 + 2 * 64)
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_all_accesses_show_a_quadratic_kernel_whose_bytes_are_linear(emulated, blocks):
+    """Each thread looks through an entry of shared memory for every thread of the grid."""
+    body = f"""tile[t] = in[g]; __syncthreads(); int equal = 0;
+    for (int i = 0; i < {64 * blocks}; ++i) equal += tile[i % 64] == g;
+    out[g] = equal;"""
+    threads = 64 * blocks
+    for launches in 1, 2:
+        run(emulated, body, blocks)
+        assert emulated.counts.bytes_read == launches * 4 * threads
+        assert emulated.counts.accesses == launches * (threads**2 + 3 * threads)

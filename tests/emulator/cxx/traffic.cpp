@@ -17,6 +17,7 @@ struct Counts {
   u64 bytes_read, bytes_written, sectors_read, sectors_written;
   u64 longest_thread;  // the most accesses, global or shared, by one thread
   u64 busiest_block;   // the most bytes of global memory moved by one block
+  u64 accesses;        // global or shared, by all threads
 } counts;
 
 u64 thread_accesses[kMaxThreads];
@@ -43,6 +44,7 @@ u64 lane_run = 0;
 void begin_lane_traffic() { ++lane_run; }
 
 void log_traffic(const Access& access, bool is_shared) {
+  ++counts.accesses;
   ++thread_accesses[current_thread];
   if (is_shared) return;
   Instruction& instruction = instructions[access.code];
