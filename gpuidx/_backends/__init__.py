@@ -20,7 +20,8 @@ class DeviceBackend(Protocol[V]):
 
     Inputs never overlap `out`, except that a scatter's `x` may be the same object. Under
     `"raise"`, a bad index leaves `out` untouched unless it is `fresh`: the call's own, which
-    nobody will see. Indices may be bools, for an axis of one entry: True names it.
+    nobody will see. Indices may be bools, for an axis of one entry: True names it. On a GPU,
+    tuples of indices may be `Columns`.
     """
 
     def close(self) -> None:

@@ -1,16 +1,26 @@
 """`at(x)[key]`: NumPy's whole indexing, as a front end to the gather and the scatter."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from gpuidx._backends.columns import Columns
 from gpuidx._backends.cpu import shortcuts
+from gpuidx._libraries.deferral import DeferredError
 from gpuidx._libraries.dispatch import library_of
 from gpuidx._ops.arguments import Arguments, may_be_lost
 from gpuidx._ops.call import CONTRACT_ERRORS, name_error, naming_errors
-from gpuidx._ops.coordinates import Coordinates, Nonzero
-from gpuidx._ops.eager import perform
+from gpuidx._ops.coordinates import (
+    Coordinates,
+    Nonzero,
+    Selected,
+    columns_of,
+    read_key,
+    stacked_shape,
+)
+from gpuidx._ops.eager import EagerCall, perform
 from gpuidx._ops.gathers import Gather
 from gpuidx._ops.indexed import read_indices
 from gpuidx._ops.outlines import Unstacked, check_ahead
@@ -146,12 +156,43 @@ class Selection(Generic[Array]):
         def try_out(lookup: _Lookup) -> None:
             check_ahead(function, check, out, self._x, lookup, *rest)
 
-        lookup = _lookup(function, self._x, self._key, mode, writes_scalar, try_out)
-        return perform(function, check, out, self._x, lookup, *rest)
+        x = self._x
+        lookup = _lookup(function, x, self._key, mode, writes_scalar, try_out)
+        if type(key := lookup.indices) is _Several:
+            if _is_on_a_gpu(x):
+                with suppress(_TracedError):
+                    return perform(function, check, out, x, lookup, *rest)
+            stacked = perform(function, Coordinates.checked, None, x, key.arrays, lookup.mode)
+            lookup = lookup._replace(indices=stacked, mode=PAD)
+        return perform(function, check, out, x, lookup, *rest)
+
+
+class _TracedError(Exception):
+    """The call is being recorded, and a recorded gather or scatter has one array of indices."""
+
+
+class _Several(NamedTuple):
+    """Index arrays and the coordinates of masks. A GPU follows them where they lie."""
+
+    arrays: list[tuple[Selected, Any]]
+
+    def read(self, arguments: Arguments, x: Shape, mode: ParsedMode) -> Columns:
+        if not isinstance(arguments, EagerCall):
+            raise _TracedError
+        selected, views = read_key(arguments, x, self.arrays, mode)
+        shape = stacked_shape(x, selected, [view.shape for view in views], mode)
+        return columns_of(selected, views, shape)
+
+
+def _is_on_a_gpu(x: Any) -> bool:
+    try:
+        return (library := library_of(x)) is not None and isinstance(library.device("x", x), int)
+    except (DeferredError, *CONTRACT_ERRORS):  # `perform` meets it again
+        return False
 
 
 class _Lookup(NamedTuple):
-    """A key whose arrays have become one, or none."""
+    """A key whose arrays have become one operand, or none."""
 
     subscript: Subscript
     form: Form
@@ -165,6 +206,8 @@ class _Lookup(NamedTuple):
         """Give the indices as an operand, and the options of `by_key`."""
         if self.form == "mask":
             indices = arguments.array("a mask", self.indices)
+        elif type(self.indices) is _Several:
+            indices = self.indices.read(arguments, x.shape, self.mode)
         elif type(self.indices) is Unstacked:
             indices = self.indices.outline(arguments, x.shape, self.int_mode)
         else:
@@ -234,8 +277,7 @@ def _lookup(
             for axes, array in arrays
         ]
     if len(arrays) > 1:
-        stacked = perform(function, Coordinates.checked, None, x, arrays, mode)
-        return _Lookup(subscript, "tuples", stacked, PAD, mode, least)
+        return _Lookup(subscript, "tuples", _Several(arrays), mode, mode, least)
     ((axes, array),) = arrays
     if isinstance(axes, int):
         return _Lookup(subscript, "array", array, mode, mode, least)

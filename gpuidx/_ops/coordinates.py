@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gpuidx._backends.columns import Columns, column, narrowest
 from gpuidx._ops.arguments import Arguments
-from gpuidx._ops.indexed import read_indices
+from gpuidx._ops.indexed import bad_key, name_in_key, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive
-from gpuidx._rules.errors import first_bad_index, indices_changed
-from gpuidx._rules.modes import DROP, PAD, ParsedMode
-from gpuidx._rules.shapes import Indexing, broadcast_shapes, check_entries, check_rank
-from gpuidx._rules.types import WHOLE, DType, Shape
+from gpuidx._rules.modes import DROP, ParsedMode
+from gpuidx._rules.shapes import broadcast_shapes, check_entries, check_rank
+from gpuidx._rules.types import DType, Shape
 
 # The axis of x that an index array selects on, or those of a mask's coordinates.
 Selected = int | tuple[int, ...]
@@ -36,12 +36,9 @@ class Coordinates(Primitive):
         cls, arguments: Arguments, x: Any, arrays: list[tuple[Selected, Any]], mode: ParsedMode
     ) -> Checked:
         x = arguments.first("x", x)
-        operands = [
-            read_indices(arguments, each, mode, x.shape, name_in_key(axes)) for axes, each in arrays
-        ]
-        selected = tuple(axes for axes, _ in arrays)
-        sizes = [x.shape[axis] for axes in selected for axis in _each(axes)]
-        return cls(selected, mode, _narrowest(sizes)), (x, *operands)
+        selected, operands = read_key(arguments, x.shape, arrays, mode)
+        sizes = [x.shape[axis] for axis in _axes(selected)]
+        return cls(selected, mode, narrowest(sizes)), (x, *operands)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -58,23 +55,15 @@ class Coordinates(Primitive):
         self, backend: AnyBackend, plan: Shape, out: Any, fresh: bool, *views: Any
     ) -> tuple[Any]:
         x, *arrays = views
-        out = backend.empty(plan, np.dtype(self.dtype))
-        columns = (_column(out, c) for c in range(plan[-1]))
-        for axes, array in zip(self.selected, arrays, strict=True):
-            if isinstance(axes, int):
-                backend.resolve(array, x.shape[axes], next(columns), self.mode)
-                continue
-            for c, axis in enumerate(axes):
-                backend.resolve(_column(array, c), x.shape[axis], next(columns), PAD)
-        return (out,)
+        sizes = tuple(x.shape[axis] for axis in _axes(self.selected))
+        key = columns_of(self.selected, arrays, plan)
+        return (key.stacked(backend, sizes, self.dtype, self.mode),)
 
     def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:
         x, *arrays = views
-        for axes, array in zip(self.selected, arrays, strict=True):
-            indexing = Indexing((), x.shape, (), (), _each(axes), tupled=not isinstance(axes, int))
-            if error := first_bad_index(fetch(name_in_key(axes), array), indexing):
-                return error
-        return indices_changed()
+        return bad_key(
+            fetch, columns_of(self.selected, arrays, plan), x.shape, _axes(self.selected)
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -99,11 +88,25 @@ class Nonzero(Primitive):
     ) -> tuple[Any]:
         (mask,) = views
         backend.forbid_capture(f"{COUNTS}, which a CUDA graph capture forbids; {WITHOUT_COUNTING}")
-        return (backend.nonzero(mask, np.dtype(_narrowest(mask.shape))),)
+        return (backend.nonzero(mask, np.dtype(narrowest(mask.shape))),)
 
 
 COUNTS = "a mask must be counted to know the shape of what it selects"
 WITHOUT_COUNTING = "write a scalar through it, or use indices of a fixed length with mode='pad'"
+
+
+def read_key(
+    arguments: Arguments, x: Shape, arrays: list[tuple[Selected, Any]], mode: ParsedMode
+) -> tuple[tuple[Selected, ...], list[Any]]:
+    operands = [read_indices(arguments, each, mode, x, name_in_key(axes)) for axes, each in arrays]
+    return tuple(axes for axes, _ in arrays), operands
+
+
+def columns_of(selected: Sequence[Selected], views: Sequence[Any], shape: Shape) -> Columns:
+    arrays = []
+    for axes, view in zip(selected, views, strict=True):
+        arrays += [view] if isinstance(axes, int) else [column(view, c) for c in range(len(axes))]
+    return Columns(tuple(arrays), shape)
 
 
 def stacked_shape(
@@ -114,25 +117,10 @@ def stacked_shape(
         slots.append(shape if isinstance(axes, int) else shape[:-1])
         if mode.moves and isinstance(axes, int):
             check_entries(x, (axes,), shape)
-    shape = (*broadcast_shapes(*slots), sum(len(_each(axes)) for axes in selected))
+    shape = (*broadcast_shapes(*slots), len(_axes(selected)))
     check_rank("the stack of the key's arrays", shape)
     return shape
 
 
-def _each(axes: Selected) -> tuple[int, ...]:
-    return (axes,) if isinstance(axes, int) else axes
-
-
-def name_in_key(axes: Selected) -> str:
-    return f"the key for axis {axes}" if isinstance(axes, int) else "a mask"
-
-
-def _column(array: Any, number: int) -> Any:
-    slots = array.shape[:-1]
-    return array[(*[WHOLE] * len(slots), slice(number, number + 1), ...)].reshape(slots)
-
-
-def _narrowest(sizes: Any) -> str:
-    """Coordinates are written once and read once, so their width is most of their cost."""
-    largest = max((size if type(size) is int else 2**63 for size in sizes), default=0)
-    return "int16" if largest <= 2**15 else "int32" if largest <= 2**31 else "int64"
+def _axes(selected: Sequence[Selected]) -> tuple[int, ...]:
+    return tuple([a for axes in selected for a in ((axes,) if isinstance(axes, int) else axes)])

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuidx._backends.columns import Columns
 from gpuidx._ops.arguments import Arguments, is_array
 from gpuidx._ops.primitive import AnyBackend, Fetch, Primitive
 from gpuidx._rules import scalars
 from gpuidx._rules.dtypes import as_dtype
-from gpuidx._rules.errors import bad_index
+from gpuidx._rules.errors import bad_index, first_bad_index, indices_changed
 from gpuidx._rules.modes import WRAP, ParsedMode
 from gpuidx._rules.shapes import Addressing, Indexing, check_entries
 from gpuidx._rules.types import DType, HostArray, Shape
@@ -37,7 +38,21 @@ class Indexed(Primitive):
         return indexing
 
     def error(self, plan: Indexing, fetch: Fetch, *views: Any) -> Exception:
+        if type(views[1]) is Columns:
+            return bad_key(fetch, views[1], plan.x_shape, plan.indexed)
         return bad_index(fetch("indices", views[1]), plan)
+
+
+def bad_key(fetch: Fetch, key: Columns, x: Shape, axes: tuple[int, ...]) -> IndexError:
+    for axis, array in zip(axes, key.arrays, strict=True):
+        indices = fetch(name_in_key(axis), array)
+        if error := first_bad_index(indices, Indexing((), x, (), (), (axis,))):
+            return error
+    return indices_changed()
+
+
+def name_in_key(axes: int | tuple[int, ...]) -> str:
+    return f"the key for axis {axes}" if isinstance(axes, int) else "a mask"
 
 
 def read_indices(

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from gpuidx._ops.arguments import FEW_ITEMS, Arguments
 from gpuidx._ops.call import Call, check_shapes
-from gpuidx._ops.coordinates import Selected, name_in_key, stacked_shape
+from gpuidx._ops.coordinates import Selected, stacked_shape
 from gpuidx._ops.eager import perform
+from gpuidx._ops.indexed import name_in_key
 from gpuidx._ops.primitive import Checked
 from gpuidx._rules import containers
 from gpuidx._rules.modes import ParsedMode

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuidx._backends import DeviceBackend
+from gpuidx._backends.columns import Columns
 from gpuidx._rules.dtypes import native, same_type, with_dtype
 from gpuidx._rules.layout import broadcast_strides, without_repeats
 from gpuidx._rules.modes import DROP, ParsedMode
@@ -118,6 +119,8 @@ def apart_from(backend: AnyBackend, out: Any, view: Any) -> Any:
     """Give `view`, or a copy of it if writing `out` might change it. A broadcast stays one."""
     if not backend.may_overlap(view, out):
         return view
+    if type(view) is Columns:
+        return view._replace(arrays=tuple(apart_from(backend, out, each) for each in view.arrays))
     distinct = view[without_repeats(view.strides)] if 0 in view.strides else view
     copy = backend.empty(distinct.shape, view.dtype)
     backend.copy(distinct, copy)

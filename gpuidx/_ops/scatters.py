@@ -11,7 +11,7 @@ from gpuidx._ops.eager import perform
 from gpuidx._ops.indexed import Indexed, read_axes, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Write, apart_from, converted
 from gpuidx._rules.dtypes import Writing, writing_of
-from gpuidx._rules.modes import parse_mode
+from gpuidx._rules.modes import DROP, parse_mode
 from gpuidx._rules.shapes import (
     ALONG_AXIS,
     BROADCAST_ELEMENTS,
@@ -99,17 +99,18 @@ class Scatter(Indexed, Write):
     ) -> None:
         """Copy all of x, and then write a view of that copy in place."""
         x, indices, updates = views
-        part = cut.of(out)
+        part, mode = cut.of(out), self.mode
         if out is not x:
-            if self.mode.raises and not fresh:
+            if mode.raises and not fresh:
                 nothing = backend.empty((0,), out.dtype)
-                backend.gather(plan.without_loop, part, indices, None, nothing, self.mode, False)
+                backend.gather(plan.without_loop, part, indices, None, nothing, mode, False)
+                mode = DROP  # they have passed, so nothing waits again
             backend.copy(x, out)
         if cut.is_void:
             return
         if plan.indexed or self.writing.fold:
             writing = self.writing_for(plan)
-            backend.scatter(plan, part, indices, updates, part, writing, self.mode, fresh)
+            backend.scatter(plan, part, indices, updates, part, writing, mode, fresh)
         elif 0 not in plan.shape:
             backend.copy(updates, part.reshape(plan.shape))
 

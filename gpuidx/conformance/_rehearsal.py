@@ -70,14 +70,22 @@ class _Phantom(DeviceArray):
     """An operand with a layout and no values. Its owner is the queue."""
 
 
+class _Device(int):
+    """A GPU's number, which leads to the queue of one rehearsal."""
+
+    queue: _NotingQueue
+
+
 class _Phantoms(Library):
     noun = "a phantom array"
 
-    def device(self, name: str, array: _Phantom) -> _NotingQueue:
-        return array.owner
+    def device(self, name: str, array: _Phantom) -> _Device:
+        device = _Device(array.owner.device)
+        device.queue = array.owner
+        return device
 
-    def open(self, device: _NotingQueue) -> CudaBackend:
-        return CudaBackend(device)
+    def open(self, device: _Device) -> CudaBackend:
+        return CudaBackend(device.queue)
 
     def view(self, name: str, array: _Phantom, backend: Any) -> DeviceArray:
         return array

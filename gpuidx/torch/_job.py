@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuidx._backends.columns import Columns
 from gpuidx._libraries import CPU
 from gpuidx._libraries.torch import TORCH
 from gpuidx._libraries.torch_dtypes import numpy_dtype
@@ -53,6 +54,13 @@ class Job:
     def view(self, tensor: Tensor) -> Any:
         require(tensor.device == self._device)
         return TORCH.view("", tensor, self._backend)
+
+    def tuples(self, components: tuple[Tensor, ...]) -> Any:
+        """View tensors of one shape as their stack, which a GPU need not make."""
+        if self._is_cuda:
+            shape = (*components[0].shape, len(components))
+            return Columns(tuple(map(self.view, components)), shape)
+        return self.view(torch.stack(components, -1))
 
     def scalar(self, value: Tensor) -> Any:
         """View a number on the host, which reaches a GPU among a kernel's arguments."""

@@ -214,8 +214,8 @@ def index_put(
         views = written, job.view(indices[first]), updates
         job.scatter(ALONG_AXIS, (first, 0), views, written, reduction, mode=RAISE)
         return x
-    stacked = torch.stack(_broadcast(*indices.values()), -1)
-    rank, axes = stacked.ndim - 1, tuple(indices)
+    tuples = job.tuples(_broadcast(*indices.values()))
+    rank, axes = len(tuples.shape) - 1, tuple(indices)
     if last - first + 1 == len(axes) and first and values.ndim:
         # torch leaves the axes of neighbouring indices in place, and `TUPLES` puts them first.
         missing = x.ndim - len(axes) + rank - values.ndim
@@ -223,7 +223,7 @@ def index_put(
         listed = tuple(range(first, first + rank))
         updates = job.view(values[(None,) * missing].movedim(listed, tuple(range(rank))))
     written = job.view(x.movedim(axes, tuple(range(len(axes)))))
-    job.scatter(TUPLES, (0,), (written, job.view(stacked), updates), written, reduction, mode=RAISE)
+    job.scatter(TUPLES, (0,), (written, tuples, updates), written, reduction, mode=RAISE)
     return x
 
 

@@ -3,6 +3,7 @@
 #include "nest.cuh"
 
 constexpr int kMaxComponents = 16;
+constexpr int kMaxArrays = 8;
 
 // Tells the host that a check failed.
 DEVICE void raise_flag(u32* flag) { store_agreed(reinterpret_cast<char*>(flag), u32(1)); }
@@ -53,6 +54,12 @@ struct Integers {
 };
 
 struct Indices {
+  // Kernels carry one offset for the indices. Where each component has an array of its own, that
+  // offset holds all of theirs in bit fields, which `packing.py` lays out.
+  struct Array {
+    Integers integers;
+    i64 bias, shift, mask, start;
+  };
   struct Component {
     u64 size;    // of the axis that it indexes
     i64 stride;  // what one step along that axis adds to the place
@@ -60,17 +67,17 @@ struct Indices {
   };
   // A mask selects on an axis of one entry.
   enum Reading { kAsGiven, kClipped, kWrapped, kMask };
-  Integers integers;
   u32* flag;  // raised on an index out of range; may be null
   i64 counts_from_end;
   i64 reading;
   i64 component_count;
   i64 component_step;  // bytes from one component of an index to the next
+  i64 is_packed;       // or else the first array holds every component
+  Array arrays[kMaxArrays];
   Component components[kMaxComponents];
 
-  DEVICE u64 reread(u64 index, const Component& component) const {
+  DEVICE u64 reread(u64 index, bool is_negative, const Component& component) const {
     if (reading == kMask) return !index;
-    const bool is_negative = integers.is_negative(index);
     const u64 last = component.size - 1;
     if (reading == kClipped) return is_negative ? 0 : smaller(index, last);
     // A Divisor needs the top bit clear, so the lowest is set aside.
@@ -84,9 +91,10 @@ struct Indices {
   // The entry that one index names, which must be valid and have one component.
   DEVICE i64 entry_at(i64 offset) const {
     u64 values[1];
-    integers.read<i64, 1>({offset}, {true}, 0, values);
-    if (reading != kAsGiven) return reread(values[0], components[0]);
-    return values[0] + (integers.is_negative(values[0]) ? components[0].size : 0);
+    arrays[0].integers.read<i64, 1>({offset}, {true}, 0, values);
+    const bool is_negative = arrays[0].integers.is_negative(values[0]);
+    if (reading != kAsGiven) return reread(values[0], is_negative, components[0]);
+    return values[0] + (is_negative ? components[0].size : 0);
   }
 
   // Adds to each live place what its index contributes. Clears `live` where it is out of range.
@@ -96,19 +104,28 @@ struct Indices {
 #pragma unroll 1
     for (int c = 0; c < int(component_count); ++c) {
       const Component& component = components[c];
-      const u64 wrap = counts_from_end ? component.size : 0;
+      const Array& array = arrays[is_packed ? c : 0];
+      const Integers& integers = array.integers;
+      i64 own[N];
+#pragma unroll
+      for (int i = 0; i < N; ++i) own[i] = offsets[i];
+      if (is_packed) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) own[i] = (own[i] + array.bias) >> int(array.shift) & array.mask;
+      }
       u64 values[N];
-      integers.read(offsets, live, c * component_step, values);
+      integers.read(own, live, array.start + c * component_step, values);
       if (reading != kAsGiven) {
         // The values take turns at the front. They stay in registers, and the code is there once.
 #pragma unroll 1
         for (int turn = 0; turn < N; ++turn) {
-          const u64 entry = reread(values[0], component);
+          const u64 entry = reread(values[0], integers.is_negative(values[0]), component);
 #pragma unroll
           for (int i = 1; i < N; ++i) values[i - 1] = values[i];
           values[N - 1] = entry;
         }
       }
+      const u64 wrap = counts_from_end && integers.sign_bit ? component.size : 0;
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const u64 index = values[i] + (i64(values[i]) < 0 ? wrap : 0);

@@ -1,7 +1,7 @@
 // out[position] = the entry that the index there names, or -1 if it is ignored.
 //
-// The arrays of a key may differ in dtype and shape. A launch for each turns them into one array of
-// coordinates, as narrow as the axes allow, which a gather or a scatter then follows.
+// It serves where the entries are needed as an array: the order of a Groups, and the coordinates
+// of a key that is traced or cannot be packed.
 #include "indices.cuh"
 #include "nest.cuh"
 

@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from gpuidx._backends.cuda.structs import MAX_ARRAYS
 from gpuidx._rules.layout import byte_range, overlaps_itself
 from gpuidx._rules.types import WHOLE, DType, HostArray, Region, Shape
 
 WIDEST_WORD = 16
+
+
+class BitField(NamedTuple):
+    """An array's item lies ``start + (offset + bias >> shift & mask)`` bytes from its first."""
+
+    dtype: DType
+    bias: int
+    shift: int
+    mask: int
+    start: int
 
 
 @dataclass(eq=False)
@@ -18,6 +29,7 @@ class Layout:
     strides: Shape
     dtype: DType
     skew: int | None  # the address modulo WIDEST_WORD, or None for an `Immediate`
+    bit_fields: tuple[BitField, ...] = ()  # one for each array of a `Packed`
 
     @cached_property
     def byte_range(self) -> tuple[int, int]:
@@ -35,6 +47,7 @@ class DeviceArray:
     __slots__ = ("address", "dtype", "layout", "owner", "shape", "strides")
 
     low = high = 0
+    addresses: tuple[int, ...] = (0,) * MAX_ARRAYS
 
     def __init__(self, address: int, shape: Shape, strides: Shape, dtype: DType, owner: Any):
         self.address = address

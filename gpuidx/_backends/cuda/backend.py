@@ -5,15 +5,17 @@ import math
 import numpy as np
 
 from gpuidx._backends import OutOfRangeError, index_maps
+from gpuidx._backends.columns import Columns, narrowest
 from gpuidx._backends.cuda import choose, tuning
 from gpuidx._backends.cuda.arrays import WIDEST_WORD, DeviceArray, Immediate, layout_of
 from gpuidx._backends.cuda.launch_plan import LaunchPlan
 from gpuidx._backends.cuda.launches.coordinates import chunk_size
 from gpuidx._backends.cuda.launches.sizes import ceil_div
+from gpuidx._backends.cuda.packing import packed
 from gpuidx._backends.cuda.runtime import Queue, hardware
 from gpuidx._rules.dtypes import Fold, Writing
 from gpuidx._rules.layout import broadcast_strides
-from gpuidx._rules.modes import ParsedMode
+from gpuidx._rules.modes import PAD, ParsedMode
 from gpuidx._rules.shapes import Indexing, along_axis
 from gpuidx._rules.types import DType, HostArray, Shape
 
@@ -74,7 +76,8 @@ class CudaBackend:
     def same(self, first: DeviceArray, second: DeviceArray) -> bool:
         return first.address == second.address and _elements(first) == _elements(second)
 
-    may_overlap = staticmethod(DeviceArray.overlaps)
+    def may_overlap(self, first: DeviceArray | Columns, second: DeviceArray) -> bool:
+        return first.overlaps(second)
 
     def overlaps_itself(self, view: DeviceArray) -> bool:
         return view.layout.overlaps_itself
@@ -91,12 +94,14 @@ class CudaBackend:
         self,
         indexing: Indexing,
         x: DeviceArray,
-        indices: DeviceArray,
+        indices: DeviceArray | Columns,
         fill: DeviceArray | None,
         out: DeviceArray,
         mode: ParsedMode,
         fresh: bool,
     ) -> None:
+        if isinstance(indices, Columns):
+            indices, mode = self._as_one(indices, indexing.sizes, mode)
         plan = choose.gather(
             self._hardware, tuning.current, indexing, x.layout, indices.layout, out.layout, mode,
             fresh,
@@ -107,13 +112,15 @@ class CudaBackend:
         self,
         indexing: Indexing,
         x: DeviceArray,
-        indices: DeviceArray,
+        indices: DeviceArray | Columns,
         updates: DeviceArray,
         out: DeviceArray,
         writing: Writing,
         mode: ParsedMode,
         fresh: bool,
     ) -> None:
+        if isinstance(indices, Columns):
+            indices, mode = self._as_one(indices, indexing.sizes, mode)
         plan = choose.scatter(
             self._hardware, tuning.current, indexing, None if x is out else x.layout,
             indices.layout, updates.layout, out.layout, writing, mode, fresh,
@@ -186,6 +193,13 @@ class CudaBackend:
         )  # fmt: skip
         self._run(plan, out, x, indices=indices or _ABSENT, offsets=offsets)
 
+    def _as_one(
+        self, key: Columns, sizes: Shape, mode: ParsedMode
+    ) -> tuple[DeviceArray, ParsedMode]:
+        if whole := packed(key):
+            return whole, mode
+        return key.stacked(self, sizes, narrowest(sizes), mode), PAD
+
     def _run(
         self,
         plan: LaunchPlan,
@@ -200,7 +214,7 @@ class CudaBackend:
         scratch_sizes, numbers, flag, checked, launches = plan
         bound: tuple[int, ...] = (
             out.address, x.address, source.address, source.low, source.high, indices.address,
-            indices.low, offsets.address, weights.address,
+            indices.low, offsets.address, weights.address, *indices.addresses,
         )  # fmt: skip
         # Whatever can fail comes before the first write: allocating, compiling and checking.
         if scratch_sizes:

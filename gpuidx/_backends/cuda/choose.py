@@ -288,7 +288,7 @@ def _indices(
     """
     index = operand(INDICES, layout)
     index = _aligned(builder, index, index.item_size)
-    reader = checks.indices_of(index, sizes, tupled, mode)
+    reader = checks.indices_of(index, layout.bit_fields, sizes, tupled, mode)
     if not mode.raises or not index.size:
         return index, reader
     if inline:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpuidx._backends.cuda.arrays import Layout
-from gpuidx._backends.cuda.structs import THREADS, Slot, Source, Unused
+from gpuidx._backends.cuda.structs import MAX_ARRAYS, THREADS, Slot, Source, Unused
 from gpuidx._backends.cuda.tracing import TapedInt
 from gpuidx._backends.cuda.tuning import Hardware, Tuning
 from gpuidx._rules.layout import alignment, contiguous_strides
@@ -16,7 +16,8 @@ from gpuidx._rules.types import Shape
 
 # What a call binds, in this order. The addresses of its scratch follow.
 OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(Slot, range(9))
-FIRST_SCRATCH = WEIGHTS.number + 1
+PACKED = tuple(Slot(WEIGHTS.number + 1 + number) for number in range(MAX_ARRAYS))
+FIRST_SCRATCH = PACKED[-1].number + 1
 
 MOST_BLOCKS = 2**31 - 1
 

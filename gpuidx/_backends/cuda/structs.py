@@ -11,6 +11,7 @@ THREADS = 256
 WARP = 32
 MAX_AXES = 17
 MAX_COMPONENTS = 16
+MAX_ARRAYS = 8
 
 
 class Slot(NamedTuple):
@@ -70,6 +71,14 @@ class Integers(NamedTuple):
     sign_bit: int
 
 
+class IndexArray(NamedTuple):
+    integers: Integers
+    bias: int = 0
+    shift: int = 0
+    mask: int = 0
+    start: int = 0
+
+
 class Component(NamedTuple):
     size: int
     stride: int
@@ -78,12 +87,14 @@ class Component(NamedTuple):
 
 
 class Indices(NamedTuple):
-    integers: Integers
     flag: Pointer
     counts_from_end: int
     reading: int
     component_count: int
     component_step: int
+    is_packed: int
+    arrays: tuple[IndexArray, ...]
+    unused_arrays: Unused
     components: tuple[Component, ...]
     unused: Unused
 
@@ -93,11 +104,15 @@ class Indices(NamedTuple):
         return self._replace(components=tuple(c._replace(stride=stride) for c, stride in pairs))
 
 
+def unused_arrays(used: int) -> Unused:
+    return Unused((len(Integers._fields) + len(IndexArray._fields) - 1) * (MAX_ARRAYS - used))
+
+
 def unused_components(used: int) -> Unused:
     return Unused(len(Component._fields) * (MAX_COMPONENTS - used))
 
 
-NO_INDICES = Indices(Integers(0, 0, 0, 0), 0, 0, 0, 0, 0, (), unused_components(0))
+NO_INDICES = Indices(0, 0, 0, 0, 0, 0, (), unused_arrays(0), (), unused_components(0))
 
 
 class Offsets(NamedTuple):

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from gpuidx._backends import index_maps
-from gpuidx._backends.cuda.launch_plan import INDEX, Builder, Operand
+from gpuidx._backends.cuda.arrays import BitField
+from gpuidx._backends.cuda.launch_plan import INDEX, PACKED, Builder, Operand
 from gpuidx._backends.cuda.launches.sizes import ceil_div
 from gpuidx._backends.cuda.structs import (
     THREADS,
     Component,
+    IndexArray,
     Indices,
     Integers,
     Nest,
@@ -15,6 +17,7 @@ from gpuidx._backends.cuda.structs import (
     Pointer,
     divisor,
     nest,
+    unused_arrays,
     unused_components,
 )
 from gpuidx._rules.modes import ParsedMode
@@ -39,18 +42,28 @@ class CheckOffsetsArgs(NamedTuple):
     must_cover: int
 
 
-def indices_of(index: Operand, sizes: Shape, tupled: bool, mode: ParsedMode) -> Indices:
+def indices_of(
+    index: Operand, fields: tuple[BitField, ...], sizes: Shape, tupled: bool, mode: ParsedMode
+) -> Indices:
+    arrays = tuple(
+        IndexArray(
+            Integers(address, 0, dtype.itemsize, _sign_bit(dtype.kind, dtype.itemsize)), *rest
+        )
+        for address, (dtype, *rest) in zip(PACKED, fields, strict=False)
+    ) or (IndexArray(_integers(index)),)
     components = tuple(
         Component(size, 0, *(divisor(size)[1:] if mode.stray == "wrap" and size else (0, 0)))
         for size in sizes
     )
     return Indices(
-        _integers(index),
         flag=0,
-        counts_from_end=mode.counts_from_end and index.kind == "i",
+        counts_from_end=mode.counts_from_end,
         reading=MASK if index.kind == "b" else _READINGS[mode.stray],
         component_count=len(components),
         component_step=index.strides[-1] if tupled else 0,
+        is_packed=bool(fields),
+        arrays=arrays,
+        unused_arrays=unused_arrays(len(arrays)),
         components=components,
         unused=unused_components(len(components)),
     )
@@ -76,8 +89,12 @@ def check_offsets(builder: Builder, offsets: Offsets, must_cover: bool) -> None:
     builder.launch("check_offsets", (), blocks, args)
 
 
+def _sign_bit(kind: str, item_size: int) -> int:
+    return 1 << (8 * item_size - 1) if kind == "i" else 0
+
+
 def _integers(array: Operand) -> Integers:
-    sign_bit = 1 << (8 * array.item_size - 1) if array.kind == "i" else 0
+    sign_bit = _sign_bit(array.kind, array.item_size)
     if array.is_immediate:
         return Integers(0, INDEX, array.item_size, sign_bit)
     return Integers(array.address, 0, array.item_size, sign_bit)
