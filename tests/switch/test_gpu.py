@@ -78,6 +78,27 @@ def test_only_a_mask_that_must_be_counted_waits():
         assert waits.count == 1
 
 
+def test_index_put_follows_several_tensors_without_a_temporary():
+    x, wanted, values = torch.zeros(4, 3, 5).cuda(), torch.zeros(4, 3, 5), torch.arange(3.0)
+    rows, columns = torch.tensor([[3], [-4]]), torch.tensor([4, 0, 1], dtype=torch.int32)
+    wanted[rows, :, columns] = values
+    rows, columns, values = rows.cuda(), columns.cuda(), values.cuda()
+    with gpuidx.torch.enable() as switch:
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        x[rows, :, columns] = values
+        assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+        assert_equal([x], [wanted])
+        x[columns, :, columns] = values
+        with pytest.raises(IndexError, match=r"^index_put"):
+            switch.check()
+
+
+def test_a_key_of_several_tensors_carries_the_gradient_of_updates_alone():
+    x, updates = torch.zeros(2, 3).cuda(), torch.ones(3).cuda().requires_grad_()
+    gpuidx.at(x)[cuda([0, 1, 0]), cuda([2, 2, 2])].set(updates).sum().backward()
+    assert updates.grad.tolist() == [0, 1, 1]
+
+
 @needs_the_mock
 def test_the_gradient_of_a_function_waits_no_second_time():
     x, offsets, indices = torch.ones(3, 2).cuda().requires_grad_(), cuda([0, 3]), cuda([2, 0, 2])

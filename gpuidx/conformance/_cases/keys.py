@@ -119,6 +119,34 @@ def _layout(random: Random, layout: str, method: str, name: str) -> HostCall:
     return _keyed(random, method, x, (*others, last), "drop").map_arrays(LAYOUTS[layout])
 
 
+# The shape, dtype and layout of each array. A GPU packs their offsets into one, if they fit.
+_UNLIKE: dict[str, list[tuple[Shape, str, str]]] = {
+    "dtypes": [((30,), dtype, "contiguous") for dtype in ("int64", "uint8", "int16", "uint32")],
+    "strides": [
+        ((3, 5), "int8", "reversed"),
+        ((5,), "int64", "reversed"),
+        ((3, 5), "uint16", "transposed"),
+        ((4, 3, 5), "int32", "reversed"),
+    ],
+    "eight": [((2,) + (1,) * axis, "int32", "stepped") for axis in range(8)],
+    "nine": [((7,), "int32", "contiguous")] * 9,
+    "wide": [
+        (shape, "int8", layout)
+        for shape in ((16, 16), (2, 16, 16))
+        for layout in ("contiguous", "transposed", "reversed", "stepped")
+    ],
+}
+
+
+@family("at/unlike_arrays", _UNLIKE, ("get", "add"), ("raise", "wrap"))
+def _unlike_arrays(random: Random, name: str, method: str, mode: str) -> HostCall:
+    key = tuple(
+        LAYOUTS[layout](random.indices(2, shape, mode, dtype))
+        for shape, dtype, layout in _UNLIKE[name]
+    )
+    return _keyed(random, method, _x(random, shape=(2,) * len(key)), key, mode)
+
+
 @family("at/out", WRITABLE, ("inner", "slices", "mask"), ("in_place", "apart"))
 def _out(random: Random, layout: str, name: str, target: str) -> HostCall:
     base = _key(random, name, "add_scalar", "raise")
