@@ -15,8 +15,10 @@ struct GatherArgs {
   Nest<3> words;  // x, indices, out
 };
 
+// Left to itself, the compiler gives wide offsets more registers than four blocks can have.
 template <class Word, class Offset, int Loads>
-__global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ GatherArgs args) {
+__global__ void __launch_bounds__(kThreads, sizeof(Offset) == 4 ? 0 : 4)
+    gather(const __grid_constant__ GatherArgs args) {
   using Count = WordOf<sizeof(Offset)>;
   Count positions[Loads];
   bool live[Loads];
