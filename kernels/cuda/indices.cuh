@@ -53,7 +53,7 @@ struct Integers {
   }
 };
 
-struct Indices {
+template <int Arrays, int Components> struct IndicesOf {
   // Kernels carry one offset for the indices. Where each component has an array of its own, that
   // offset holds all of theirs in bit fields, which `packing.py` lays out.
   struct Array {
@@ -73,8 +73,8 @@ struct Indices {
   i64 component_count;
   i64 component_step;  // bytes from one component of an index to the next
   i64 is_packed;       // or else the first array holds every component
-  Array arrays[kMaxArrays];
-  Component components[kMaxComponents];
+  Array arrays[Arrays];
+  Component components[Components];
 
   DEVICE u64 reread(u64 index, bool is_negative, const Component& component) const {
     if (reading == kMask) return !index;
@@ -91,8 +91,9 @@ struct Indices {
   // The entry that one index names, which must be valid and have one component.
   DEVICE i64 entry_at(i64 offset) const {
     u64 values[1];
-    arrays[0].integers.read<i64, 1>({offset}, {true}, 0, values);
-    const bool is_negative = arrays[0].integers.is_negative(values[0]);
+    const Integers& integers = arrays[0].integers;
+    integers.read<i64, 1>({offset}, {true}, 0, values);
+    const bool is_negative = integers.is_negative(values[0]);
     if (reading != kAsGiven) return reread(values[0], is_negative, components[0]);
     return values[0] + (is_negative ? components[0].size : 0);
   }
@@ -104,17 +105,18 @@ struct Indices {
 #pragma unroll 1
     for (int c = 0; c < int(component_count); ++c) {
       const Component& component = components[c];
-      const Array& array = arrays[is_packed ? c : 0];
+      const bool unpacks = Arrays > 1 && is_packed;
+      const Array& array = arrays[unpacks ? c : 0];
       const Integers& integers = array.integers;
       i64 own[N];
 #pragma unroll
       for (int i = 0; i < N; ++i) own[i] = offsets[i];
-      if (is_packed) {
+      if (unpacks) {
 #pragma unroll
         for (int i = 0; i < N; ++i) own[i] = (own[i] + array.bias) >> int(array.shift) & array.mask;
       }
       u64 values[N];
-      integers.read(own, live, array.start + c * component_step, values);
+      integers.read(own, live, (Arrays > 1 ? array.start : 0) + c * component_step, values);
       if (reading != kAsGiven) {
         // The values take turns at the front. They stay in registers, and the code is there once.
 #pragma unroll 1
@@ -139,3 +141,7 @@ struct Indices {
     if (out_of_range && flag) raise_flag(flag);
   }
 };
+
+using Indices = IndicesOf<kMaxArrays, kMaxComponents>;
+// For a kernel that never follows tuples. It takes fewer registers, and less room in the arguments.
+using PlainIndices = IndicesOf<1, 1>;

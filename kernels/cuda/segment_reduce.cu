@@ -21,7 +21,7 @@ struct SegmentReduceArgs {
   char* out;
   Source fill;
   Offsets offsets;
-  Indices indices;  // without components where position p reads x[p]
+  PlainIndices indices;  // without components where position p reads x[p]
   i64 x_step, index_step, weight_step;  // bytes from one position to the next
   i64 out_step;                         // and from one segment to the next
   u64 row_words;

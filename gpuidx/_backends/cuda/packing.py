@@ -31,7 +31,7 @@ class Packed(DeviceArray):
 def packed(columns: Columns) -> Packed | None:
     """Give None for arrays that are too many, too far flung, misaligned or broadcast to nothing."""
     layout = _layout_of(columns.shape[:-1], *[array.layout for array in columns.arrays])
-    return layout and Packed(columns, layout)
+    return Packed(columns, layout) if layout else None
 
 
 @lru_cache(maxsize=1024)

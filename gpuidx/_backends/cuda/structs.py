@@ -103,13 +103,20 @@ class Indices(NamedTuple):
         pairs = zip(self.components, strides, strict=False)
         return self._replace(components=tuple(c._replace(stride=stride) for c, stride in pairs))
 
+    def plain(self) -> "Indices":
+        """As a `PlainIndices`, which has room for one array and one component."""
+        return self._replace(
+            unused_arrays=unused_arrays(len(self.arrays), 1),
+            unused=unused_components(len(self.components), 1),
+        )
 
-def unused_arrays(used: int) -> Unused:
-    return Unused((len(Integers._fields) + len(IndexArray._fields) - 1) * (MAX_ARRAYS - used))
+
+def unused_arrays(used: int, room: int = MAX_ARRAYS) -> Unused:
+    return Unused((len(Integers._fields) + len(IndexArray._fields) - 1) * (room - used))
 
 
-def unused_components(used: int) -> Unused:
-    return Unused(len(Component._fields) * (MAX_COMPONENTS - used))
+def unused_components(used: int, room: int = MAX_COMPONENTS) -> Unused:
+    return Unused(len(Component._fields) * (room - used))
 
 
 NO_INDICES = Indices(0, 0, 0, 0, 0, 0, (), unused_arrays(0), (), unused_components(0))

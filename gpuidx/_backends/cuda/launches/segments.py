@@ -109,7 +109,7 @@ def segment_reduce(
         out=out.address,
         fill=FILL,
         offsets=offsets,
-        indices=reader.stepping(x_step),
+        indices=reader.stepping(x_step).plain(),
         x_step=0 if index else x_step,
         index_step=index.strides[0] if index else 0,
         weight_step=weight_strides[0],
