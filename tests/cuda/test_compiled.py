@@ -217,7 +217,7 @@ def misplaced_fields(file, struct, paths):
 # Between them, the cases whose names start so reach every kernel.
 FAMILIES = (
     "at/mask/",
-    "at/points/",
+    "at/unlike_arrays/",
     "large/",
     "exact/float32/add/flat",
     "fold/float32/add",
