@@ -74,8 +74,14 @@ class WrongResultError(Exception):
     pass
 
 
+def with_options(call: HostCall, **options: Any) -> HostCall:
+    return call._replace(kwargs={**call.kwargs, **options})
+
+
 def our_idiom(call: HostCall, **options: Any) -> list[Run]:
-    return [partial(getattr(gpuidx, call.function), *call.args, **call.kwargs, **options)]
+    call = with_options(call, **options)
+    # Reading the key is part of a call of `at`.
+    return [partial(call.run, gpuidx) if call.function.startswith("at.") else call.bound(gpuidx)]
 
 
 def sums_floats(call: HostCall) -> bool:

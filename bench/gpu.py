@@ -6,7 +6,6 @@ says nothing about speed.
 
 import argparse
 import importlib.util
-import inspect
 import os
 import signal
 import sys
@@ -21,8 +20,8 @@ import torch
 
 import gpuidx
 from bench import contest, report, sweep
-from bench.contest import Contender, Pace
-from bench.peers import Run
+from bench.contest import Contender, Pace, with_options
+from bench.peers import Run, idioms_of
 from bench.peers.numpy_like import NumPyLikePeer
 from bench.peers.torch import TorchPeer, deterministic
 from bench.workloads import Workload
@@ -32,10 +31,11 @@ from gpuidx.conformance._devices import Cuda
 from tests import emulator
 
 PACE = Pace(rounds=7, turn_seconds=0.004, idle_seconds=0, most_seconds=0.1)
-DROP, RAISE = "gpuidx, drop", "gpuidx, raise"
+DROP, RAISE, IN_ORDER = "gpuidx, drop", "gpuidx, raise", "gpuidx, exact=False"
 RATIOS: report.Ratios = {
     **{name: ([name], DROP) for name in ("torch", "torch, deterministic", "CuPy", "JAX", "copy")},
     "torch over raise": (["torch"], RAISE),
+    "torch over exact=False": (["torch"], IN_ORDER),
 }
 
 
@@ -52,18 +52,29 @@ def event_clock(run: Run, calls: int) -> float:
 
 def ours(name: str, mode: str, on_gpu: bool) -> Contender:
     def idioms(call: HostCall) -> list[Run]:
-        has_mode = "mode" in inspect.signature(getattr(gpuidx, call.function)).parameters
+        has_mode = call.function not in ("strided_slice", "replace_slice")
         return contest.our_idiom(call, **({"mode": mode} if has_mode else {}))
 
     fetch = cupy.asarray if on_gpu else cupy.asnumpy
     return Contender(name, idioms, cupy.asarray, fetch, event_clock)
 
 
+def ours_in_order(on_gpu: bool) -> Contender:
+    def idioms(call: HostCall) -> list[Run]:
+        return contest.in_order(with_options(call, mode="drop"))
+
+    def answer(call: HostCall) -> Any:
+        return right_answer(with_options(call, exact=False), on_gpu)
+
+    return replace(ours(IN_ORDER, "drop", on_gpu), idioms=idioms, own_answer=answer)
+
+
 def right_answer(call: HostCall, on_gpu: bool) -> Any:
     """gpuidx's own on the CPU, which the conformance cases check. On a GPU, results are compared
     there: fetching them all would take longer than timing them.
     """
-    wanted = contest.flattened(call.map_arrays(np.copy).run(gpuidx), np.asarray)
+    own = call.map_arrays(np.copy) if "out" in call.kwargs else call
+    wanted = contest.flattened(own.run(gpuidx), np.asarray)
     return cupy.asarray(wanted) if on_gpu else wanted
 
 
@@ -72,9 +83,10 @@ def device_copy(call: HostCall, result_bytes: int) -> Contender:
     x, *others = (array for name, array in call.arrays().items() if name != "out")
     moved = sum(array.nbytes for array in others)
     if "out" in call.kwargs:
-        moved += others[-1].nbytes
+        moved += max(array.nbytes for array in others)
     elif call.function == "segment_reduce":
-        moved += len(call.kwargs.get("indices", x)) * x[0].nbytes + result_bytes
+        rows = call.kwargs["indices"].size if "indices" in call.kwargs else len(x)
+        moved += rows * x[0].nbytes + result_bytes
     else:
         moved += result_bytes + (x.nbytes if call.function == "group" else result_bytes)
 
@@ -90,15 +102,13 @@ def peers(on_gpu: bool) -> list[Contender]:
     xp, place = (cupy, "cuda") if on_gpu else (np, "cpu")
     default_torch = Contender(
         "torch",
-        lambda call: call.run(TorchPeer()),
+        partial(idioms_of, TorchPeer()),
         lambda array: torch.from_numpy(array).to(place, copy=True),
         xp.from_dlpack,
         event_clock,
     )
     found = [
-        Contender(
-            "CuPy", lambda call: call.run(NumPyLikePeer(xp)), xp.array, xp.asarray, event_clock
-        ),
+        Contender("CuPy", partial(idioms_of, NumPyLikePeer(xp)), xp.array, xp.asarray, event_clock),
         default_torch,
         replace(default_torch, name="torch, deterministic", setting=deterministic),
     ]
@@ -118,7 +128,8 @@ def measure(options: argparse.Namespace) -> int:
         return sweep.run(
             options, ours(DROP, "drop", on_gpu), partial(right_answer, on_gpu=on_gpu), pace
         )
-    contenders = [ours(DROP, "drop", on_gpu), ours(RAISE, "raise", on_gpu), *peers(on_gpu)]
+    contenders = [ours(DROP, "drop", on_gpu), ours(RAISE, "raise", on_gpu), ours_in_order(on_gpu)]
+    contenders += peers(on_gpu)
 
     def hold(_: Workload, call: HostCall) -> report.Scores:
         wanted = right_answer(call, on_gpu)
@@ -129,7 +140,9 @@ def measure(options: argparse.Namespace) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = report.parser(__doc__)
-    parser.add_argument("--sweep", action="store_true", help="halve and double each tuning number")
+    parser.add_argument(
+        "--sweep", action="store_true", help="turn kernels off, and vary the tuning"
+    )
     parser.add_argument("--emulate", action="store_true", help="needs no GPU; implies --small")
     options = parser.parse_args(arguments)
     options.small |= options.emulate

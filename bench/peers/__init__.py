@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from gpuidx.conformance._calls import HostCall
+
 Run = Callable[[], Any]
+
+
+def idioms_of(peer: Any, call: HostCall) -> list[Run]:
+    """Three kinds of call have methods of their own, since peers do them in other ways."""
+    x, second, *rest = call.args
+    if call.function == "at.set":
+        return peer.assign(x, tuple(rest), second)
+    if "order" in call.kwargs:
+        return peer.add_by_groups(x, second, call.kwargs["order"])
+    return peer.combine(x, **call.kwargs) if second is None else call.run(peer)
 
 
 def region(rank: int, axes: list[int], *bounds: list[int | None]) -> tuple[slice, ...]:
@@ -20,3 +32,10 @@ def segment_of_each_row(offsets: Any) -> Any:
     """What graph libraries keep beside their offsets, and scatter by. It is a NumPy array."""
     lengths = np.diff(offsets.tolist())
     return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def keys_of(offsets: Any, order: Any) -> Any:
+    """What a `Groups` was made from. It is a NumPy array."""
+    keys = np.empty(len(order), np.int64)
+    keys[order.tolist()] = segment_of_each_row(offsets)
+    return keys

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from bench.contest import Contender, host_clock
-from bench.peers import Run, region, segment_of_each_row
+from bench.peers import Run, idioms_of, keys_of, region, segment_of_each_row
 
 _UNCHECKED = "promise_in_bounds"
 
@@ -22,7 +22,7 @@ def contenders(platform: str) -> list[Contender]:
     return [
         Contender(
             "JAX",
-            lambda call: call.run(JaxPeer()),
+            partial(idioms_of, JaxPeer()),
             partial(jax.device_put, device=jax.devices(platform)[0]),
             clock=partial(host_clock, wait=jax.block_until_ready),
             # It gets the same int64 indices as the others.
@@ -33,6 +33,16 @@ def contenders(platform: str) -> list[Contender]:
 
 def _compiled(function: Callable[..., Any], *arrays: Any) -> list[Run]:
     return [partial(jax.jit(function), *arrays)]
+
+
+def _in_place(write: Callable[..., Any], x: Any, *arrays: Any) -> list[Run]:
+    step, state = jax.jit(write, donate_argnums=0), [x.copy()]
+
+    def run() -> Any:
+        state[0] = step(state[0], *arrays)
+        return state[0]
+
+    return [run]
 
 
 def _written(x: Any, key: Any, updates: Any, reduction: str | None = None) -> Any:
@@ -61,13 +71,7 @@ class JaxPeer:
                 return _written(x, positions, token)
             return _written(x, (jnp.arange(len(x)), slice(None), positions[:, 0]), token[:, :, 0])
 
-        step, state = jax.jit(write, donate_argnums=0), [x.copy()]
-
-        def run() -> Any:
-            state[0] = step(state[0], indices, updates)
-            return state[0]
-
-        return [run]
+        return _in_place(write, x, indices, updates)
 
     def scatter_elements(
         self, x: Any, indices: Any, updates: Any, axis: int, reduction: str | None
@@ -94,6 +98,19 @@ class JaxPeer:
         fold = jax.ops.segment_sum if reduction == "add" else jax.ops.segment_max
         fold = partial(fold, num_segments=len(offsets) - 1, indices_are_sorted=True)
         return _compiled(fold, x, jax.device_put(segment_of_each_row(offsets), x.device))
+
+    def assign(self, x: Any, key: tuple[Any, ...], updates: Any) -> list[Run]:
+        return _in_place(_written, x, key, updates)
+
+    def add_by_groups(self, x: Any, offsets: Any, order: Any) -> list[Run]:
+        fold = partial(jax.ops.segment_sum, num_segments=len(offsets) - 1, mode=_UNCHECKED)
+        return _compiled(fold, x, jax.device_put(keys_of(offsets, order), x.device))
+
+    def combine(self, x: Any, indices: Any, weights: Any) -> list[Run]:
+        def run(x: Any, indices: Any, weights: Any) -> Any:
+            return (x.at[indices].get(mode=_UNCHECKED) * weights[..., None]).sum(1)
+
+        return _compiled(run, x, indices, weights)
 
     def group(self, indices: Any, size: int) -> list[Run]:
         def run(indices: Any) -> Any:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from bench.peers import Run, region, segment_of_each_row
+from bench.peers import Run, keys_of, region, segment_of_each_row
 
 
 class NumPyLikePeer:
@@ -73,6 +73,17 @@ class NumPyLikePeer:
             return [lambda: by_segments(xp.arange(shape[0]).repeat(xp.diff(offsets))), by_offsets]
         in_order = partial(by_segments, xp.asarray(segment_of_each_row(offsets)))
         return [in_order, by_offsets] if reduction == "add" else [in_order]
+
+    def assign(self, x: Any, key: tuple[Any, ...], updates: Any) -> list[Run]:
+        return [lambda: self._written(x, key, updates)]
+
+    def add_by_groups(self, x: Any, offsets: Any, order: Any) -> list[Run]:
+        keys = self._xp.asarray(keys_of(offsets, order))
+        zeros = partial(self._xp.zeros, (len(offsets) - 1, *x.shape[1:]), x.dtype)
+        return [lambda: self._written(zeros(), keys, x, "add")]
+
+    def combine(self, x: Any, indices: Any, weights: Any) -> list[Run]:
+        return [lambda: (x.take(indices, 0) * weights[..., None]).sum(1)]
 
     def group(self, indices: Any, size: int) -> list[Run]:
         places = self._xp.arange(size + 1)

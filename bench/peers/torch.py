@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bench.peers import Run, region, segment_of_each_row
+from bench.peers import Run, keys_of, region, segment_of_each_row
 
 _REDUCE = {"add": "sum", "min": "amin", "max": "amax"}
 
@@ -71,6 +71,14 @@ def _with_a_scalar(x: Any, indices: Any, update: int, reduction: str | None) -> 
     ]
 
 
+def _as_a_histogram(x: Any, indices: Any, weights: Any, reduction: str | None) -> list[Run]:
+    """On a GPU, bincount adds in shared memory. The deterministic mode refuses it weights."""
+    is_histogram = reduction == "add" and x.ndim == 1 and x.is_floating_point()
+    if not (is_histogram and x.is_cuda) or torch.are_deterministic_algorithms_enabled():
+        return []
+    return [lambda: x + torch.bincount(indices, weights, len(x)).to(x.dtype)]
+
+
 class TorchPeer:
     def gather(self, x: Any, indices: Any, axis: int = 0) -> list[Run]:
         key = (*[slice(None)] * axis, indices)
@@ -107,7 +115,9 @@ class TorchPeer:
             writes.append(lambda y: y.index_copy_(0, indices, updates))
         elif reduction == "add":
             writes.append(lambda y: y.index_add_(0, indices, updates))
-        return [partial(write, x) for write in writes] if in_place else _on_a_copy(x, *writes)
+        if in_place:
+            return [partial(write, x) for write in writes]
+        return [*_on_a_copy(x, *writes), *_as_a_histogram(x, indices, updates, reduction)]
 
     def scatter_elements(
         self, x: Any, indices: Any, updates: Any, axis: int, reduction: str | None
@@ -137,6 +147,22 @@ class TorchPeer:
         name = "sum" if reduction == "add" else reduction
         in_order = partial(torch.segment_reduce, x, name, offsets=offsets, unsafe=True)
         return [in_order, *self.scatter(start, segments, x, reduction)]
+
+    def assign(self, x: Any, key: tuple[Any, ...], updates: Any) -> list[Run]:
+        return [lambda: x.index_put_(key, updates)]
+
+    def add_by_groups(self, x: Any, offsets: Any, order: Any) -> list[Run]:
+        keys = torch.from_numpy(keys_of(offsets, order)).to(x.device)
+        zeros = partial(x.new_zeros, (len(offsets) - 1, *x.shape[1:]))
+        return [lambda: zeros().index_add_(0, keys, x), *self.segment_reduce(x, offsets, order)]
+
+    def combine(self, x: Any, indices: Any, weights: Any) -> list[Run]:
+        bag = partial(torch.nn.functional.embedding_bag, mode="sum", per_sample_weights=weights)
+        return [
+            lambda: (x[indices] * weights[..., None]).sum(1),
+            lambda: torch.bmm(weights[:, None], x[indices]),
+            partial(bag, indices, x),
+        ]
 
     def group(self, indices: Any, size: int) -> list[Run]:
         places = torch.arange(size + 1, device=indices.device)
