@@ -24,6 +24,9 @@ class DeviceBackend(Protocol[V]):
     tuples of indices may be `Columns`.
     """
 
+    # Whether the offsets of a segment fold may be a `Groups`, whose order the fold then follows.
+    takes_groups: bool
+
     def close(self) -> None:
         """End the call."""
 

@@ -38,6 +38,11 @@ class Call(Arguments):
         """Those of the library of x."""
         return Totals()
 
+    @property
+    def takes_groups(self) -> bool:
+        """Whether the primitive will run at once, on a back end that does."""
+        return False
+
     def close(self) -> None:
         pass
 

@@ -70,6 +70,10 @@ class EagerCall(Call):
     def totals(self) -> Totals:
         return self.library.totals
 
+    @property
+    def takes_groups(self) -> bool:
+        return self.backend.takes_groups
+
     def first(self, name: str, array: Any) -> View:
         library = library_of(array)
         if library is None:

@@ -1,6 +1,7 @@
 """Finding the row that holds each segment's extreme."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,7 @@ class SegmentExtreme(Segmented):
                 f"x must be bool, an integer, float16, bfloat16, float32 or float64; its dtype is "
                 f"{name_of(dtype)}"
             ) from None
-        mode, cutting, operands = given.listed(call, f"segment_arg{reduction}")
-        return cls(fold, mode, cutting), operands[:3]
+        return given.checked(call, f"segment_arg{reduction}", partial(cls, fold))
 
     @property
     def name(self) -> str:

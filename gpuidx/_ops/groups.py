@@ -114,13 +114,24 @@ class Resolve(Primitive):
         return bad_index(fetch(name, views[0]), plan, axis_of=axis_of, name=name)
 
 
-def in_order(
-    call: Call, function: str, mode: ParsedMode, order: Any, x: Any, indices: Any, weights: Any
-) -> tuple[Any, Any]:
-    """Give the row and the weight at each position of `order`. An ignored row is -1."""
+def lengths_by_key(x: Any, indices: Any, weights: Any = None) -> tuple[tuple[str, int], ...]:
+    """Name the operands that have an entry for each key of a `Groups`."""
     by_key = {"x": x} if indices is None else {"indices": indices}
     by_key |= {} if weights is None else {"weights": weights}
-    lengths = tuple((name, operand.shape[0]) for name, operand in by_key.items())
+    return tuple((name, operand.shape[0]) for name, operand in by_key.items())
+
+
+def in_order(
+    call: Call,
+    function: str,
+    mode: ParsedMode,
+    order: Any,
+    x: Any,
+    indices: Any,
+    weights: Any = None,
+) -> tuple[Any, Any]:
+    """Give the row and the weight at each position of `order`. An ignored row is -1."""
+    lengths = lengths_by_key(x, indices, weights)
     rows = keys = call.step(function, Resolve(lengths[0][1], mode, lengths), order)
     if indices is not None:
         rows = call.step(function, Resolve(x.shape[0], mode), indices)

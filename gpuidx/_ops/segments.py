@@ -1,5 +1,6 @@
 """Folding rows by segment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,12 +9,12 @@ import numpy as np
 from gpuidx._ops.arguments import Arguments
 from gpuidx._ops.call import Call
 from gpuidx._ops.eager import perform
-from gpuidx._ops.groups import Groups, in_order
+from gpuidx._ops.groups import Groups, in_order, lengths_by_key
 from gpuidx._ops.indexed import placed, read_indices
 from gpuidx._ops.primitive import AnyBackend, Checked, Fetch, Primitive, converted
 from gpuidx._rules import shapes
 from gpuidx._rules.dtypes import Fold, check_weight_dtype
-from gpuidx._rules.errors import bad_segments
+from gpuidx._rules.errors import bad_segments, first_bad_index
 from gpuidx._rules.modes import PAD, ParsedMode, parse_mode
 from gpuidx._rules.options import choice, flag
 from gpuidx._rules.totals import dtype_name, segment_fold
@@ -54,6 +55,48 @@ class Segmented(Primitive):
         return bad_segments(x.shape, cuts, listed, position_count, name)
 
 
+@dataclass(eq=False, slots=True)
+class ByGroups(Primitive):
+    """A `Segmented` on a back end that follows the order of a `Groups`, the last operand, itself.
+
+    Only eager calls make one, so it has no gradient and is never stored.
+    """
+
+    segmented: Segmented
+    mode: ParsedMode
+
+    @property
+    def name(self) -> str:
+        return self.segmented.name
+
+    def plan(self, *operands: Any) -> Shape:
+        x, _, *by_key, order = operands
+        shapes.check_order(order.shape, lengths_by_key(x, *by_key))
+        return self.segmented.plan(*operands[:-1])
+
+    def results(self, plan: Shape, x: Any) -> list[tuple[Shape, DType]]:
+        return self.segmented.results(plan, x)
+
+    def run(
+        self, backend: AnyBackend, plan: Shape, out: Any, fresh: bool, *views: Any
+    ) -> tuple[Any, ...]:
+        x, offsets, *by_key, order = views
+        return self.segmented.run(backend, plan, out, fresh, x, Groups(order, offsets), *by_key)
+
+    def error(self, plan: Shape, fetch: Fetch, *views: Any) -> Exception:
+        """The order comes first, then the indices, then the offsets, as after `in_order`."""
+        x, _, indices, *_, order = views
+
+        def stray(name: str, listed: Any, axis_of: str, size: int) -> IndexError | None:
+            indexing = shapes.along_axis((size,), listed.shape, 0, 0)
+            return first_bad_index(fetch(name, listed), indexing, axis_of, name=name)
+
+        error = stray("order", order, *lengths_by_key(x, indices)[0])
+        if not error and indices is not None:
+            error = stray("indices", indices, "x", x.shape[0])
+        return error or self.segmented.error(plan, fetch, *views[:-1])
+
+
 class GivenSegments(NamedTuple):
     x: Any
     offsets: Any
@@ -80,20 +123,28 @@ class GivenSegments(NamedTuple):
             indices = read_indices(arguments, indices, mode, x.shape)
         return cls(x, offsets, indices, order, mode)
 
-    def listed(
-        self, call: Call, function: str, weights: Any = None
-    ) -> tuple[ParsedMode, Cutting, tuple[Any, ...]]:
-        """Give what a `Segmented` takes: operands whose positions follow the offsets."""
+    def checked(
+        self,
+        call: Call,
+        function: str,
+        make: Callable[[ParsedMode, Cutting], Segmented],
+        *weights: Any,
+    ) -> Checked:
+        """`weights` is that operand, or None, if the primitive has one."""
         x, offsets, indices, order, mode = self
+        operands = x, offsets, indices, *weights
         if order is None:
-            return mode, Cutting(must_cover=True), (x, offsets, indices, weights)
-        shapes.segments(*[None if a is None else a.shape for a in (x, offsets, indices, weights)])
+            return make(mode, Cutting(must_cover=True)), operands
+        shapes.segments(*[None if each is None else each.shape for each in operands])
         # The offsets of a `Groups` stop short of its ignored keys, so they need not cover the list.
         has_same_length = type(x.shape[0]) is int and order.shape == x.shape[:1]
-        if indices is None and weights is None and has_same_length:
-            return mode, Cutting(indices_name="order"), (x, offsets, order, None)
-        rows, weights = in_order(call, function, mode, order, x, indices, weights)
-        return mode if mode.raises else PAD, Cutting(), (x, offsets, rows, weights)
+        if has_same_length and all(each is None for each in operands[2:]):
+            return make(mode, Cutting(indices_name="order")), (x, offsets, order, *weights)
+        if call.takes_groups:
+            return ByGroups(make(mode, Cutting()), mode), (*operands, order)
+        ordered = in_order(call, function, mode, order, x, indices, *weights)
+        primitive = make(mode if mode.raises else PAD, Cutting())
+        return primitive, (x, offsets, *ordered)[: len(operands)]
 
 
 def as_lists(backend: AnyBackend, indices: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -136,8 +187,9 @@ class SegmentReduce(Segmented):
             weights = call.values("weights", weights, result)
             check_weight_dtype(own, weights.dtype, result, fold)
         fill = call.fill(fill_value, result)
-        mode, cutting, operands = given.listed(call, cls.name, weights)
-        return cls(fold, mode, fill, wider, cutting), operands
+        return given.checked(
+            call, cls.name, lambda mode, cutting: cls(fold, mode, fill, wider, cutting), weights
+        )
 
     @property
     def options(self) -> dict[str, Any]:

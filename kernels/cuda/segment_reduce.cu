@@ -1,5 +1,6 @@
 // out[s] = the fold of x[indices[p]] * weights[p] over the positions p of segment s.
-// With FirstExtreme, it is the row that wins a min or a max.
+// With FirstExtreme, it is the row that wins a min or a max. With the order of a Groups, order[p]
+// takes the place of p.
 //
 // A thread folds one word of one segment in registers, and a block takes a few segments and a strip
 // of the row. A long segment would keep a few threads waiting for memory at every step, so it is
@@ -15,15 +16,20 @@
 
 #include "../ranking.h"
 
+// A list that leads from one entry to another. Without components, each leads to itself.
+struct Lookup {
+  PlainIndices list;
+  i64 step;  // in bytes
+};
+
 struct SegmentReduceArgs {
   const char* x;
   const char* weights;
   char* out;
   Source fill;
   Offsets offsets;
-  PlainIndices indices;  // without components where position p reads x[p]
-  i64 x_step, index_step, weight_step;  // bytes from one position to the next
-  i64 out_step;                         // and from one segment to the next
+  Lookup lookups[2];  // the order leads from a position to a key, the indices from there to a row
+  i64 x_step, weight_step, out_step;  // bytes from one row, key or segment to the next
   u64 row_words;
   u64 block_segments;
   Divisor strip_count;
@@ -79,25 +85,43 @@ template <class Fold, class Word, class Weight> struct Column {
   // Loads the terms at `first`, `first + step` and so on, as far as they lie before `end`.
   template <int N> DEVICE Terms<Word, Weight, N> load_terms(u64 first, u32 step, u64 end) const {
     Terms<Word, Weight, N> terms;
-    i64 index_offsets[N], places[N];
+    i64 entries[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const u64 position = first + i * step;
-      terms.found[i] = position < end;
-      index_offsets[i] = position * args.index_step;
-      places[i] = x_offset + position * args.x_step;
+      entries[i] = first + i * step;
+      terms.found[i] = u64(entries[i]) < end;
     }
-    args.indices.resolve(index_offsets, terms.found, places);
+    // As a loop, the code that reads indices is there once.
+#pragma unroll 1
+    for (int hop = !args.lookups[0].list.component_count; hop < 2; ++hop) {
+      if (hop == 1) load_weights(entries, terms);
+      const Lookup& lookup = args.lookups[hop];
+      if (lookup.list.component_count != 1) break;  // so put, it spares `resolve` its loop
+      i64 offsets[N];
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        offsets[i] = u64(entries[i]) * lookup.step;
+        entries[i] = 0;
+      }
+      lookup.list.resolve(offsets, terms.found, entries);
+    }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (!terms.found[i]) continue;
-      terms.words[i] = read(args.x + places[i]);
-      if constexpr (kWeighs<Weight>) {
-        const i64 offset = weight_offset + (first + i * step) * args.weight_step;
+      if (terms.found[i]) terms.words[i] = read(args.x + x_offset + entries[i] * args.x_step);
+    }
+    return terms;
+  }
+
+  template <int N>
+  DEVICE void load_weights(const i64 (&keys)[N], Terms<Word, Weight, N>& terms) const {
+    if constexpr (kWeighs<Weight>) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (!terms.found[i]) continue;
+        const i64 offset = weight_offset + keys[i] * args.weight_step;
         terms.weights[i] = load<typename Weight::Bits>(args.weights + offset);
       }
     }
-    return terms;
   }
 
   // By reference, since a weight that is not there has no value to copy.
@@ -130,7 +154,9 @@ template <class Fold, class Word, class Weight> struct Column {
 
   // As long_folds.cuh asks, for a Word of one item.
   template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
-    if (!args.indices.component_count && first + (N - 1) * step < end) {
+    const bool looks_up =
+        args.lookups[0].list.component_count || args.lookups[1].list.component_count;
+    if (!looks_up && first + (N - 1) * step < end) {
       lift_plain<N>(first, step, take);
       return N;
     }
@@ -180,9 +206,14 @@ template <class Fold, class Word, class Weight> struct Column {
 };
 
 DEVICE i64 winning_row(const SegmentReduceArgs& args, Candidate winner) {
-  const i64 position = ~winner.earliness;
-  const bool is_indexed = position >= 0 && args.indices.component_count;
-  return is_indexed ? args.indices.entry_at(position * args.index_step) : position;
+  i64 entry = ~winner.earliness;
+#pragma unroll 1
+  for (const Lookup& lookup : args.lookups) {
+    if (entry >= 0 && lookup.list.component_count) {
+      entry = lookup.list.entry_at(entry * lookup.step);
+    }
+  }
+  return entry;
 }
 
 DEVICE u64 first_probe(const SegmentReduceArgs& args, Range segment) {

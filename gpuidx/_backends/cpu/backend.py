@@ -29,6 +29,8 @@ from gpuidx._rules.widening import widen
 class CpuBackend:
     """It holds no state, so all calls share one. `DeviceBackend` says what each method does."""
 
+    takes_groups = False
+
     def close(self) -> None:
         pass
 

@@ -29,6 +29,8 @@ class CudaBackend:
 
     __slots__ = ("_hardware", "_queue")
 
+    takes_groups = True
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._hardware = hardware(queue.device)
@@ -161,7 +163,7 @@ class CudaBackend:
     def segment_reduce(
         self,
         x: DeviceArray,
-        offsets: DeviceArray,
+        offsets: DeviceArray | tuple[DeviceArray, DeviceArray],
         indices: DeviceArray | None,
         weights: DeviceArray | None,
         fill: DeviceArray | None,
@@ -171,27 +173,33 @@ class CudaBackend:
         must_cover: bool,
         fresh: bool,
     ) -> None:
+        order, offsets = offsets if isinstance(offsets, tuple) else (None, offsets)
         plan = choose.segment_reduce(
-            self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
-            weights and weights.layout, out.layout, fold, mode, must_cover,
+            self._hardware, tuning.current, x.layout, offsets.layout, order and order.layout,
+            indices and indices.layout, weights and weights.layout, out.layout, fold, mode,
+            must_cover,
         )  # fmt: skip
-        self._run(plan, out, x, fill or _ABSENT, indices or _ABSENT, offsets, weights or _ABSENT)
+        self._run(
+            plan, out, x, fill or _ABSENT, indices or _ABSENT, offsets, weights or _ABSENT,
+            order or _ABSENT,
+        )  # fmt: skip
 
     def segment_extreme(
         self,
         x: DeviceArray,
-        offsets: DeviceArray,
+        offsets: DeviceArray | tuple[DeviceArray, DeviceArray],
         indices: DeviceArray | None,
         out: DeviceArray,
         fold: Fold,
         mode: ParsedMode,
         must_cover: bool,
     ) -> None:
+        order, offsets = offsets if isinstance(offsets, tuple) else (None, offsets)
         plan = choose.segment_reduce(
-            self._hardware, tuning.current, x.layout, offsets.layout, indices and indices.layout,
-            None, out.layout, fold, mode, must_cover, True,
+            self._hardware, tuning.current, x.layout, offsets.layout, order and order.layout,
+            indices and indices.layout, None, out.layout, fold, mode, must_cover, True,
         )  # fmt: skip
-        self._run(plan, out, x, indices=indices or _ABSENT, offsets=offsets)
+        self._run(plan, out, x, indices=indices or _ABSENT, offsets=offsets, order=order or _ABSENT)
 
     def _as_one(
         self, key: Columns, sizes: Shape, mode: ParsedMode
@@ -209,12 +217,13 @@ class CudaBackend:
         indices: DeviceArray = _ABSENT,
         offsets: DeviceArray = _ABSENT,
         weights: DeviceArray = _ABSENT,
+        order: DeviceArray = _ABSENT,
     ) -> None:
         queue = self._queue
         scratch_sizes, numbers, flag, checked, launches = plan
         bound: tuple[int, ...] = (
             out.address, x.address, source.address, source.low, source.high, indices.address,
-            indices.low, offsets.address, weights.address, *indices.addresses,
+            indices.low, offsets.address, weights.address, order.address, *indices.addresses,
         )  # fmt: skip
         # Whatever can fail comes before the first write: allocating, compiling and checking.
         if scratch_sizes:

@@ -8,6 +8,7 @@ from gpuidx._backends.cuda.arrays import WIDEST_WORD, Layout
 from gpuidx._backends.cuda.launch_plan import (
     INDICES,
     OFFSETS,
+    ORDER,
     OUT,
     SOURCE,
     WEIGHTS,
@@ -32,7 +33,7 @@ from gpuidx._backends.cuda.launches import (
 )
 from gpuidx._backends.cuda.launches.maps import Move, ScatterMap, copy_map, gather_map, scatter_map
 from gpuidx._backends.cuda.replanning import planned
-from gpuidx._backends.cuda.structs import NO_INDICES, Indices
+from gpuidx._backends.cuda.structs import Indices, Slot
 from gpuidx._backends.cuda.tuning import Hardware, Tuning
 from gpuidx._rules.dtypes import Fold, Writing, name_of
 from gpuidx._rules.layout import broadcast_strides
@@ -151,6 +152,7 @@ def segment_reduce(
     tuning: Tuning,
     x: Layout,
     offsets: Layout,
+    order: Layout | None,
     indices: Layout | None,
     weights: Layout | None,
     out: Layout,
@@ -166,25 +168,17 @@ def segment_reduce(
     if mode.raises and not cuts.is_immediate:
         checks.check_offsets(builder, bounds, must_cover)
         builder.wait_for_flag()
-    index, reader = None, NO_INDICES
-    if indices:
-        index, reader = _indices(builder, indices, rows.shape[:1], False, mode, inline=False)
+    lookups = (
+        _lookup(builder, ORDER, order, position_count, mode),
+        _lookup(builder, INDICES, indices, rows.shape[0], mode),
+    )
     if target.size:
         scales = operand(WEIGHTS, weights) if weights else None
         scales = scales and _aligned(builder, scales, scales.item_size)
         rows = _aligned(builder, rows, min(fold.part_size, rows.item_size))
         written = target if target.is_aligned(target.item_size) else builder.scratch_like(target)
         segments.segment_reduce(
-            builder,
-            rows,
-            bounds,
-            index,
-            reader,
-            scales,
-            written,
-            fold,
-            name_of(x.dtype),
-            finds_rows,
+            builder, rows, bounds, lookups, scales, written, fold, name_of(x.dtype), finds_rows
         )
         if written is not target:
             _copy(builder, written, target)
@@ -296,6 +290,20 @@ def _indices(
     checks.check_indices(builder, index, reader, tupled)
     builder.wait_for_flag()
     return index, reader
+
+
+def _lookup(
+    builder: Builder, address: Slot, listed: Layout | None, size: int, mode: ParsedMode
+) -> segments.Lookup:
+    """Make a list of entries of an axis readable. Under "raise", a kernel first checks it."""
+    if not listed:
+        return segments.Lookup()
+    index = _aligned(builder, operand(address, listed), listed.dtype.itemsize)
+    reader = checks.indices_of(index, (), (size,), False, mode)
+    if mode.raises and index.size:
+        checks.check_indices(builder, index, reader, False)
+        builder.wait_for_flag()
+    return segments.Lookup.of(index, reader)
 
 
 def _aligned(builder: Builder, array: Operand, size: int) -> Operand:

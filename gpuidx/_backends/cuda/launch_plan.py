@@ -16,7 +16,8 @@ from gpuidx._rules.types import Shape
 
 # What a call binds, in this order. The addresses of its scratch follow.
 OUT, X, SOURCE, SOURCE_LOW, SOURCE_HIGH, INDICES, INDEX, OFFSETS, WEIGHTS = map(Slot, range(9))
-PACKED = tuple(Slot(WEIGHTS.number + 1 + number) for number in range(MAX_ARRAYS))
+ORDER = Slot(WEIGHTS.number + 1)
+PACKED = tuple(Slot(ORDER.number + 1 + number) for number in range(MAX_ARRAYS))
 FIRST_SCRATCH = PACKED[-1].number + 1
 
 MOST_BLOCKS = 2**31 - 1

@@ -67,6 +67,7 @@ class Tuning:
 
     # segment_reduce
     segment_strip_words: int = 32
+    segment_block_rows: int = 16  # a small call is spread over a block for every so many rows
     longest_segment: int = 128  # a longer one goes to blocks of its own, 1 at least,
     segment_bytes_per_step: int = 2**21  # unless the call moves this much for each of its rows
     searching_blocks_per_multiprocessor: int = 2  # that look for long segments among short ones

@@ -5,10 +5,11 @@ from typing import NamedTuple
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Builder, Operand
-from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
+from gpuidx._backends.cuda.launches.long_folds import NO_PIECES, pieces_of, strips_of
 from gpuidx._backends.cuda.launches.moves import FILL
 from gpuidx._backends.cuda.launches.sizes import ceil_div, fold_word, state_size
 from gpuidx._backends.cuda.structs import (
+    NO_INDICES,
     THREADS,
     Divisor,
     Indices,
@@ -35,15 +36,23 @@ class NarrowItems(NamedTuple):
     is_bfloat: int = 0
 
 
+class Lookup(NamedTuple):
+    list: Indices = NO_INDICES.plain()
+    step: int = 0
+
+    @classmethod
+    def of(cls, index: Operand, reader: Indices) -> "Lookup":
+        return cls(reader.stepping(1).plain(), index.strides[0])
+
+
 class SegmentReduceArgs(NamedTuple):
     x: Pointer
     weights: Pointer
     out: Pointer
     fill: Source
     offsets: Offsets
-    indices: Indices
+    lookups: tuple[Lookup, Lookup]
     x_step: int
-    index_step: int
     weight_step: int
     out_step: int
     row_words: int
@@ -76,8 +85,7 @@ def segment_reduce(
     builder: Builder,
     x: Operand,
     offsets: Offsets,
-    index: Operand | None,
-    reader: Indices,
+    lookups: tuple[Lookup, Lookup],
     weights: Operand | None,
     out: Operand,
     fold: Fold,
@@ -96,26 +104,27 @@ def segment_reduce(
         # The items of `out` have another size, so each is a word by itself.
         word = fold.part_size
         row = items = index_maps.merged(index_maps.densest_last(axes, 2))
-    strip_count = ceil_div(index_maps.size(row), builder.tuning.segment_strip_words)
+    block_segments, strip_count = _short_blocks(builder, offsets, index_maps.size(row), word)
     strip_words = ceil_div(index_maps.size(row), strip_count)
     sharing = _sharing(builder, offsets, fold, index_maps.size(items), index_maps.size(row))
     state_bytes = _CANDIDATE_BYTES if finds_rows else state_size(fold)
-    pieces, piece_blocks = pieces_of(
-        builder, fold, sharing.strips, offsets.position_count, state_bytes
-    )
+    pieces, piece_blocks = NO_PIECES, 0
+    if sharing.groups:
+        pieces, piece_blocks = pieces_of(
+            builder, fold, sharing.strips, offsets.position_count, state_bytes
+        )
     args = SegmentReduceArgs(
         x=x.address,
         weights=weights.address if weights else 0,
         out=out.address,
         fill=FILL,
         offsets=offsets,
-        indices=reader.stepping(x_step).plain(),
-        x_step=0 if index else x_step,
-        index_step=index.strides[0] if index else 0,
+        lookups=lookups,
+        x_step=x_step,
         weight_step=weight_strides[0],
         out_step=out_step,
         row_words=index_maps.size(row),
-        block_segments=THREADS // strip_words,
+        block_segments=min(block_segments, THREADS // strip_words),
         strip_count=divisor(strip_count),
         strip_words=divisor(strip_words),
         row=nest(row, 3),
@@ -151,6 +160,19 @@ def _narrow_items(x: Operand, dtype: str) -> NarrowItems:
     return NarrowItems(x.item_size, sign_bit, int(dtype == "bool"), int(dtype == "bfloat16"))
 
 
+def _short_blocks(builder: Builder, offsets: Offsets, row_words: int, word: int) -> tuple[int, int]:
+    """Give the most segments for a block, and the strips of a row. Where full blocks would be too
+    few for the device, each takes fewer segments, and in the end a narrower strip.
+    """
+    tuning, segments = builder.tuning, offsets.segment_count
+    worth = max(1, offsets.position_count // tuning.segment_block_rows)
+    wanted = min(builder.hardware.multiprocessors, worth)
+    narrowest = ceil_div(tuning.long_strip_bytes, word)
+    strip_words = min(tuning.segment_strip_words, max(narrowest, row_words * segments // wanted))
+    strip_count = ceil_div(row_words, strip_words)
+    return max(1, segments * strip_count // wanted), strip_count
+
+
 def _sharing(
     builder: Builder, offsets: Offsets, fold: Fold, row_items: int, row_words: int
 ) -> Sharing:
@@ -167,7 +189,8 @@ def _sharing(
     # A segment may take a part of the call's time before it is worth blocks to itself.
     affordable = positions * row_items * fold.part_size // tuning.segment_bytes_per_step
     longest = max(tuning.longest_segment, 4 * mean_length, affordable)
-    if positions <= longest:
+    has_fixed_length = not offsets.integers.data
+    if has_fixed_length or positions <= longest:
         return Sharing(longest, strips, groups=0, block_probes=1)
     probes = ceil_div(positions, longest)
     groups = ceil_div(
