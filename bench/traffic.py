@@ -168,8 +168,13 @@ WORKLOADS: dict[str, Callable[[Put], Trial]] = {
     "scatter_elements add, leading axis": lambda p: _add_elements(p, (256, 1024), (128, 1024), 0),
     "row add, 1,024 rows of 1 KB": lambda p: _in_place(p, (2000, 256), _indices(2000, 1024)),
     "row add, 8,192 rows of 1 KB": lambda p: _in_place(p, (2000, 256), _indices(2000, 8192)),
+    "row add, 1,024 x 64": lambda p: _in_place(p, (2000, 64), _indices(2000, 1024)),
+    "row add, 1,024 x 64 on one row": lambda p: _in_place(p, (2000, 64), _indices(1, 1024)),
+    "row add, 16k x 64 into 2k": lambda p: _in_place(p, (2000, 64), _indices(2000, 16_384)),
     "row add, one hot row": lambda p: _in_place(p, (2000, 256), _indices(1, 4096)),
     "flat add, 1M into 100k": lambda p: _in_place(p, (100_000,), _indices(100_000, 10**6)),
+    "flat add, half of 2**20 on one key": lambda p: _in_place(p, (100_000,), _half_on_one_key()),
+    "weighted histogram, 2**20 into 1,000": lambda p: _in_place(p, (1000,), _indices(1000, 2**20)),
     "count, 2**20 into 10": lambda p: _scalar(p, np.zeros(10, np.int32), 2**20, "add"),
     "flat max, 2**20 into 1,000": lambda p: _in_place(p, (1000,), _indices(1000, 2**20), "max"),
     "integer add, half of 2**20 on one key": lambda p: _in_place(

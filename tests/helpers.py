@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 # Changes to the tuning table that send small calls to each kernel.
-_NO_TILES = {"tiles_row_bytes": 0, "few_always": 0, "few_longest": 0}
+_NO_TILES = {"tiles_row_bytes": 0, "few_folded": 0, "few_overwritten": 0}
 _SORTED = {**_NO_TILES, "last_comparisons": 0, "table_cells": 0}
 _LONG = {
     **_SORTED,
@@ -30,14 +30,22 @@ _LONG = {
 }
 FORCING = {
     "default": {},
-    "few": {"tiles_row_bytes": 0, "few_always": 1024},
+    "few": {"tiles_row_bytes": 0, "few_overwritten": 1024, "rows_longest_alone": 3},
     "tiles": {"tiles_row_bytes": 2**30, "tiles_many_lines": 0, "tiles_places_per_update": 2**30},
+    "parts": {"tiles_row_bytes": 2**30, "tiles_places_per_update": 2**30, "tiles_least_part": 2},
+    "buckets": {**_SORTED, "buckets_least_slots": 0, "buckets_mean_run": 0, "least_piece_items": 8},
     "tables": {**_NO_TILES, "last_comparisons": 0},
     "last_or_narrow": {**_NO_TILES, "table_cells": 0, "narrow_mean_run": 0},
     "sorted": {**_SORTED, "narrow_mean_run": 2**30},
     "long_runs": _LONG,
     "pieces": {**_LONG, "pieces_items": 0, "least_piece_items": 4},
-    "passes": {**_SORTED, "block_sort_keys": 0, "digit_bits": 2, "narrow_row_bytes": 0},
+    "passes": {
+        **_SORTED,
+        "block_sort_keys": 0,
+        "ranges_slots": 0,
+        "digit_bits": 2,
+        "narrow_row_bytes": 0,
+    },
     "wide": {**_SORTED, "narrow_offset_limit": 0},
     "special_moves": {"unaligned_row_bytes": 16, "transpose_extent": 2},
 }

@@ -49,7 +49,7 @@ def assert_same_digests(lines):
 
 def test_embeddings_of_real_text_have_the_same_digests_on_cuda(emulated, capsys):
     assert_same_digests(output_of(embeddings, capsys))
-    assert "scatter_few<FloatAdd<Float32>, u128>" in emulated.kernels
+    assert "fold_rows<FloatAdd<Float32>, u128>" in emulated.kernels
     assert "scatter_tiles<IntegerAdd<u32>>" in emulated.kernels
     # The whole text is one long segment, which 48 blocks share.
     assert emulated.traffic[-1]["busiest_block"] < emulated.traffic[-1]["bytes_read"] / 40

@@ -18,14 +18,14 @@ DEVICE u32 warp_prefix_sum(u32 value) {
 }
 
 // Every thread of the block must call it. It holds barriers at both ends of its shared memory use.
-DEVICE Prefix block_prefix_sum(u32 value) {
-  __shared__ u32 warp_totals[kWarps];
+template <int Warps = kWarps> DEVICE Prefix block_prefix_sum(u32 value) {
+  __shared__ u32 warp_totals[Warps];
   const u32 through = warp_prefix_sum(value);
   if (lane_id() == kWarpSize - 1) warp_totals[warp_id()] = through;
   __syncthreads();
   Prefix prefix = {through - value, 0};
 #pragma unroll
-  for (int w = 0; w < kWarps; ++w) {
+  for (int w = 0; w < Warps; ++w) {
     if (w < warp_id()) prefix.before += warp_totals[w];
     prefix.total += warp_totals[w];
   }

@@ -4,8 +4,7 @@
 // once for each digit that any of them has, and keeps only the leading digits of the total.
 #pragma once
 #include "long_folds.cuh"
-
-#include "../exact_sums.h"
+#include "single_estimate.cuh"
 
 // The fold that lifts another's items.
 template <class Fold> struct Lifting {
@@ -20,6 +19,25 @@ template <class Format> struct Lifting<ExactSum<Format>> : ExactLifting<ExactSum
 template <class T> struct Lifting<ExactIntegerSum<T>> : ExactLifting<ExactIntegerSum<T>> {};
 template <class T> struct Lifting<IntegerMeanAsFloat<T>> : ExactLifting<ExactIntegerSum<T>> {};
 template <class Fold> using TermsOf = typename Lifting<Fold>::Type;
+template <class Fold> constexpr bool kIsExact = Lifting<Fold>::kIsExact;
+
+// The state of one item alone.
+template <class Fold> DEVICE typename Fold::State state_of(typename Fold::Item item, u64 position) {
+  if constexpr (kIsExact<Fold>) {
+    return Fold::step(Fold::identity(), TermsOf<Fold>::lift(item));
+  } else {
+    return lift_at<Fold>(item, position);
+  }
+}
+
+struct Place {
+  char* address;
+  bool takes_part;  // with the value that it holds
+
+  template <class Item> DEVICE Item item() const {
+    return Item(load_anywhere<WordOf<sizeof(Item)>>(address));
+  }
+};
 
 struct DigitTotal {
   Int128 sum;
@@ -66,11 +84,12 @@ struct OneThread {
 struct Lanes {
   u32 count;  // a power of two
 
-  DEVICE bool leads() const { return !(lane_id() & (count - 1)); }
+  DEVICE u32 rank() const { return lane_id() & (count - 1); }
+  DEVICE bool leads() const { return !rank(); }
   DEVICE bool any(bool own) const { return __ballot_sync(kAllLanes, own); }
   template <class Fold, class Terms>
   DEVICE void fold(Tally<Fold>& tally, const Terms& terms, Range range) const {
-    fold_every(tally, terms, {range.begin + (lane_id() & (count - 1)), range.end}, count);
+    fold_every(tally, terms, {range.begin + rank(), range.end}, count);
 #pragma unroll 1
     for (u32 distance = 1; distance < count; distance *= 2) {
       const u32 other = lane_id() ^ distance;
@@ -93,9 +112,9 @@ struct WholeBlock {
 
 // Gives the result to the thread that leads. Its tally holds the terms of the range, and `own`.
 template <class Fold, class Team, class Terms>
-DEVICE typename Fold::Item finish_exactly(
-    const Team& team, const Tally<Fold>& tally, const Terms& terms, Range range, bool divides,
-    typename Fold::Terms::State own = Fold::Terms::identity()) {
+DEVICE typename Fold::Item finish_exactly(const Team& team, const Tally<Fold>& tally,
+                                          const Terms& terms, Range range, bool divides,
+                                          Place own = {}) {
   const u64 divisor = divides ? larger(tally.count, 1ull) : 1;
   const Attempt<typename Fold::Item> attempt = Fold::attempt(tally.state, divisor);
   if constexpr (!Fold::kIsAlwaysSure) {
@@ -111,7 +130,9 @@ DEVICE typename Fold::Item finish_exactly(
         const DigitTerms<Wide, Terms> digits = {terms, position};
         Tally<DigitSum> total;
         team.fold(total, digits, range);
-        total.add(digits.digit_of(own), 0);
+        if (doubts && own.takes_part) {
+          total.add(digits.digit_of(Fold::Terms::lift(own.item<typename Fold::Item>())), 0);
+        }
         marks = total.state.marks;
         if (doubts) leading.take(position, total.state.sum);
       }
@@ -119,4 +140,20 @@ DEVICE typename Fold::Item finish_exactly(
     }
   }
   return attempt.item;
+}
+
+// Adds what the place holds to the tally of its updates, and writes the result there if any came.
+template <class Fold, class Team, class Terms>
+DEVICE void write_total(const Team& team, Tally<Fold> tally, const Terms& terms, Range range,
+                        bool divides, Place place) {
+  using Item = typename Fold::Item;
+  const bool writes = team.leads() && tally.count;
+  if (writes && place.takes_part) tally.add(state_of<Fold>(place.item<Item>(), kBeforeAll), 1);
+  Item item = {};
+  if constexpr (kIsExact<Fold>) {
+    item = finish_exactly(team, tally, terms, range, divides, place);
+  } else if (writes) {
+    item = Fold::finish(tally.state, tally.count);
+  }
+  if (writes) store_anywhere(place.address, WordOf<sizeof(Item)>(item));
 }

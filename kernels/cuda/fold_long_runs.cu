@@ -1,8 +1,9 @@
-// Folds the long runs that fold_rows, fold_narrow and sum_runs set aside: hot keys and hot rows.
+// Folds the long runs that fold_rows and fold_narrow set aside: hot keys and hot rows.
 //
 // A group of blocks takes a run, each a strip of its row. The runs are dealt to the groups in turn,
 // by their rank among the long ones, so no pattern of keys can leave a group idle.
-#include "run_terms.cuh"
+#include "exact_sums.cuh"
+#include "runs.cuh"
 
 struct FoldLongRunsArgs {
   SortedScatter scatter;
@@ -12,21 +13,44 @@ struct FoldLongRunsArgs {
   i64 divides;       // an exact sum by its count
 };
 
+// One column of the updates of a run, as long_folds.cuh asks for its terms.
+template <class Fold> struct RunColumn {
+  const SortedScatter& scatter;
+  i64 offset;  // within a row of updates
+
+  template <int N, class Take> DEVICE u32 lift_each(u64 first, u32 step, u64 end, Take take) const {
+    u32 slots[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) slots[i] = smaller(u32(first) + i * step, u32(end) - 1);
+    typename Fold::Item items[N];
+    scatter.read_updates(slots, [&](int) { return offset; }, items);
+    u32 count = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const bool live = u32(first) + i * step < u32(end);
+      take(i, live ? lift_at<Fold>(items[i], slots[i]) : Fold::identity());
+      count += live;
+    }
+    return count;
+  }
+};
+
 template <class Fold> DEVICE void fold_run(const FoldLongRunsArgs& args, Run run) {
   using Item = typename Fold::Item;
   using Word = WordOf<sizeof(Item)>;
   const SortedScatter& scatter = args.scatter;
   const auto [out_column, update_column] = scatter.row.at(args.strips.item()).of;
-  char* const place = scatter.place_of(run.begin) + out_column;
+  char* const place = scatter.place_of(scatter.keys[run.begin]) + out_column;
   const RunColumn<TermsOf<Fold>> terms = {scatter, update_column};
   const Range range = {run.begin, run.end};
   Tally<Fold> tally;
-  if constexpr (Lifting<Fold>::kIsExact) {
+  if constexpr (Fold::kOrderFree) {
     fold_long(tally, terms, range, args.strips, args.pieces);
-    write_exactly(WholeBlock{args.strips}, tally, terms, range, args.divides, place);
+    write_total(WholeBlock{args.strips}, tally, terms, range, args.divides,
+                {place, bool(scatter.include_self)});
   } else {
     if (args.strips.writes() && scatter.include_self) {
-      tally.add(lift_at<Fold>(Item(load_anywhere<Word>(place)), kBeforeAll), 1);
+      tally.add(Fold::lift(Item(load_anywhere<Word>(place))), 1);
     }
     fold_long(tally, terms, range, args.strips, args.pieces);
     if (args.strips.writes()) store_anywhere(place, Word(Fold::finish(tally.state, tally.count)));

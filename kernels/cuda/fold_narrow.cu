@@ -67,7 +67,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   extern __shared__ u128 shared[];
   Word* const staged = reinterpret_cast<Word*>(shared);
   const SortedScatter& scatter = args.scatter;
-  const SpanRuns runs = find_runs(scatter, blockIdx.x, true);
+  const SpanRuns runs =
+      find_runs(scatter.keys, scatter.span_at(blockIdx.x), scatter.long_runs, true);
   if (runs.count == 0) return;
 
   const u32 first_slot = runs.bounds[0];
@@ -80,7 +81,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     const u32 run = args.row_items.quotient(task), column = args.row_items.remainder(task);
     const u32 begin = runs.bounds[run], end = runs.bounds[run + 1];
     const auto& item_steps = scatter.row.axes[0].strides;
-    char* const place = scatter.place_of(begin) + column * item_steps[0];
+    char* const place = scatter.place_of(scatter.keys[begin]) + column * item_steps[0];
     if constexpr (Fold::kOverwrites) {
       Word last[1];
       scatter.read_updates({end - 1}, [&](int) { return column * item_steps[1]; }, last);

@@ -1,54 +1,50 @@
-// Folds many updates into few places with no sort, where order does not matter: a histogram.
+// Folds many updates into few cells with no sort, where order does not matter: a histogram.
 //
-// Each warp folds its share into a table of its own in shared memory. The lanes that name one cell
-// fold among themselves first, so a cell has one writer at a time. A block then folds its warps'
-// tables into one, and merge_tables folds those of the blocks.
-#include "indices.cuh"
-#include "nest.cuh"
-#include "peers.cuh"
+// Each warp folds its share of a piece into a table of its own in shared memory. The lanes that
+// name one cell fold among themselves first, as a tree, so a cell has one writer at a time. A block
+// then folds its warps' tables into one, and merge_tables folds those of the blocks.
 #include "tables.cuh"
 
 struct FoldTablesArgs {
-  Source updates;
-  u64 item_count;
-  u64 cell_bits;
-  u64 marks_at;  // bytes into shared memory
   Tables tables;
-  Indices indices;
-  Nest<3> items;  // cells, indices, updates
+  u64 marks_at;  // bytes into shared memory
 };
 
 constexpr int kTableLoads = 8;
 constexpr int kMaxCellBits = 14;
 
+// It is empty for a table that its bucket has no use for. The whole warp must call it.
+DEVICE Range piece_of(const Buckets& buckets, u32 table) {
+  u32 bucket = 0;
+#pragma unroll
+  for (u32 step = kWarpSize; step > 0; step /= kWarpSize) {
+    const u32 probe = bucket + (lane_id() + 1) * step;
+    const bool is_passed = probe < buckets.count && buckets.first_table(probe) <= table;
+    bucket += step * __popc(__ballot_sync(kAllLanes, is_passed));
+  }
+  const u64 length = buckets.piece_items.value;
+  const u64 begin = buckets.start(bucket) + (table - buckets.first_table(bucket)) * length;
+  return {begin, smaller(begin + length, u64(buckets.start(bucket + 1)))};
+}
+
 template <class Fold>
-DEVICE void fold_share(const FoldTablesArgs& args, typename Fold::State* states,
-                       Mark<Fold>* marks) {
-  using Item = typename Fold::Item;
-  const u32 end = u32(args.item_count);
+DEVICE void fold_into_table(const Tables& tables, u32 begin, u32 end, u32 first_cell,
+                            typename Fold::State* states, Marks<Fold> marks) {
 #pragma unroll 1
-  for (u32 first = blockIdx.x * kThreads * kTableLoads; first < end;
-       first += gridDim.x * kThreads * kTableLoads) {
-    u32 positions[kTableLoads];
+  for (u32 first = begin; first < end; first += kThreads * kTableLoads) {
+    u32 positions[kTableLoads], cells[kTableLoads];
     bool live[kTableLoads];
+    typename Fold::Item items[kTableLoads];
     deal_positions(first, end, positions, live);
-    i64 offsets[3][kTableLoads];
-    args.items.locate(positions, offsets);
-    auto& [cells, index_offsets, update_offsets] = offsets;
-    Item items[kTableLoads] = {};
+    tables.read(positions, live, cells, items);
 #pragma unroll
     for (int i = 0; i < kTableLoads; ++i) {
-      if (live[i]) items[i] = args.updates.read<Item>(update_offsets[i]);
-    }
-    args.indices.resolve(index_offsets, live, cells);
-#pragma unroll
-    for (int i = 0; i < kTableLoads; ++i) {
-      const u32 cell = u32(cells[i]);
-      const u32 peers = peers_of<kMaxCellBits>(cell, u32(args.cell_bits), live[i]);
-      const auto state = fold_peers<Fold>(lift_at<Fold>(items[i], positions[i]), peers);
+      const u32 peers = peers_of<kMaxCellBits>(cells[i], u32(tables.buckets.cell_shift), live[i]);
+      const auto state = fold_peers<Fold>(state_of<Fold>(items[i], positions[i]), peers);
       if (is_first_of(peers)) {
+        const u32 cell = first_cell + cells[i];
         states[cell] = Fold::step(states[cell], state);
-        marks[cell] = Fold::kCounts ? marks[cell] + __popc(peers) : 1;
+        marks.set(cell, marks.are_counts() ? marks[cell] + __popc(peers) : 1);
       }
       __syncwarp();
     }
@@ -60,28 +56,30 @@ __global__ void __launch_bounds__(kThreads, 2)
     fold_tables(const __grid_constant__ FoldTablesArgs args) {
   using State = typename Fold::State;
   extern __shared__ u128 shared[];
+  const Tables& tables = args.tables;
+  const Range piece = piece_of(tables.buckets, blockIdx.x);
+  if (piece.begin >= piece.end) return;
+
   State* const states = reinterpret_cast<State*>(shared);
-  Mark<Fold>* const marks =
-      reinterpret_cast<Mark<Fold>*>(reinterpret_cast<char*>(shared) + args.marks_at);
-  const u32 cell_count = u32(args.tables.cell_count);
+  const Marks<Fold> marks = {reinterpret_cast<char*>(shared) + args.marks_at, bool(tables.divides)};
+  const u32 cell_count = u32(tables.cell_count);
   for (u32 i = threadIdx.x; i < kWarps * cell_count; i += kThreads) {
     states[i] = Fold::identity();
-    marks[i] = 0;
+    marks.set(i, 0);
   }
   __syncthreads();
-  fold_share<Fold>(args, states + warp_id() * cell_count, marks + warp_id() * cell_count);
+  fold_into_table(tables, u32(piece.begin), u32(piece.end), warp_id() * cell_count, states, marks);
   __syncthreads();
 
 #pragma unroll 1
   for (u32 cell = threadIdx.x; cell < cell_count; cell += kThreads) {
-    State state = Fold::identity();
-    u32 count = 0;
+    Tally<Fold> tally = {states[cell], marks[cell]};
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) {
-      state = Fold::step(state, states[w * cell_count + cell]);
-      count += marks[w * cell_count + cell];
+    for (int w = 1; w < kWarps; ++w) {
+      tally.add(states[w * cell_count + cell], marks[w * cell_count + cell]);
     }
-    args.tables.state<State>(blockIdx.x, cell) = state;
-    args.tables.count(blockIdx.x, cell) = count;
+    const u32 at = blockIdx.x * cell_count + cell;
+    tables.state<State>(at) = tally.state;
+    Marks<Fold>{tables.marks, marks.divides}.set(at, u32(tally.count));
   }
 }

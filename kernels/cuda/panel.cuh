@@ -18,6 +18,10 @@ struct Panel {
   DEVICE Cell cell(u32 number) const {
     return cell_at(inner.quotient(number), inner.remainder(number));
   }
+  DEVICE u32 number_of(Cell cell) const {
+    const Cell turned = cell_at(cell.line, cell.column);
+    return turned.line * u32(inner.value) + turned.column;
+  }
   DEVICE u32 index_of(Cell cell) const { return cell.line * u32(pitch) + cell.column; }
 };
 
@@ -43,7 +47,7 @@ struct Walk {
   Cursor cursor, stride, carry;
   u32 inner_extent, inner_end, outer_end;
 
-  DEVICE Walk(const Panel& panel, const Steps& steps, u32 lines) {
+  DEVICE Walk(const Panel& panel, const Steps& steps, Panel::Cell end) {
     inner_extent = u32(panel.inner.value);
     cursor = Cursor::at(panel, steps, threadIdx.x);
     stride = Cursor::at(panel, steps, blockDim.x);
@@ -52,8 +56,8 @@ struct Walk {
     carry = Cursor::at(panel, steps, inner_extent);
     carry.index -= panel.index_of(past);
     carry.offset -= steps.to(past);
-    inner_end = panel.lines_inner ? lines : inner_extent;
-    outer_end = panel.lines_inner ? u32(panel.columns) : lines;
+    inner_end = panel.lines_inner ? end.line : end.column;
+    outer_end = panel.lines_inner ? end.column : end.line;
   }
 
   // The same in every thread.

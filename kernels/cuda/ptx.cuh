@@ -25,6 +25,19 @@ DEVICE u32 float_add(u32 a, u32 b) {
   return sum;
 }
 
+// Rounds towards infinity, for a bound that must not shrink.
+DEVICE u32 float_add_up(u32 a, u32 b) {
+  u32 sum;
+  asm("add.rp.f32 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+DEVICE u32 float_subtract(u32 a, u32 b) {
+  u32 difference;
+  asm("sub.rn.f32 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+  return difference;
+}
+
 DEVICE u64 float_add(u64 a, u64 b) {
   u64 sum;
   asm("add.rn.f64 %0, %1, %2;" : "=l"(sum) : "l"(a), "l"(b));

@@ -45,3 +45,19 @@ struct RadixPass {
     return counts[chunk * u32(digit.count) + value];
   }
 };
+
+// Where a sort in one launch leaves its result.
+struct SortedOut {
+  u32* keys;
+  char* positions;
+  i64 widens;  // positions are written as i64, not u32
+
+  DEVICE void write(u32 rank, u32 key, u32 position) const {
+    keys[rank] = key;
+    if (widens) {
+      reinterpret_cast<i64*>(positions)[rank] = position;
+    } else {
+      reinterpret_cast<u32*>(positions)[rank] = position;
+    }
+  }
+};

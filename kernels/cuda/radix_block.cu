@@ -3,9 +3,7 @@
 #include "radix_tile.cuh"
 
 struct RadixBlockArgs {
-  u32* sorted_keys;
-  char* sorted_positions;
-  i64 widens;  // positions are written as i64, not u32
+  SortedOut sorted;
   u64 key_count;
   Digit lowest, highest;  // those between are as wide as the lowest
   KeyMaker maker;
@@ -48,12 +46,6 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 #pragma unroll
   for (int i = 0; i < kKeysPerThread; ++i) {
-    if (!stretch.holds(i)) continue;
-    args.sorted_keys[stretch.slot(i)] = keys[i];
-    if (args.widens) {
-      reinterpret_cast<i64*>(args.sorted_positions)[stretch.slot(i)] = positions[i];
-    } else {
-      reinterpret_cast<u32*>(args.sorted_positions)[stretch.slot(i)] = positions[i];
-    }
+    if (stretch.holds(i)) args.sorted.write(stretch.slot(i), keys[i], positions[i]);
   }
 }

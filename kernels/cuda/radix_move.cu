@@ -10,6 +10,7 @@ struct RadixMoveArgs {
   char* sorted_keys;
   char* sorted_payloads;
   i64 widens;         // payloads are written as i64
+  i64 narrows;        // keys are written as u16
   i64* digit_starts;  // [digit], if not null
   const u32* totals;  // [digit], from radix_scan; null where chunks are too few to be worth it
   RadixPass radix;
@@ -82,7 +83,11 @@ DEVICE void move_tile(const RadixMoveArgs& args, Stage<Key, Payload>& stage, u32
     if (!stretch.has_rank(sorted_rank(i))) continue;
     const Key key = Key(stage.sorted[sorted_rank(i)]);
     targets[i] = stage.rank_to_target[digit.of(key)] + sorted_rank(i);
-    reinterpret_cast<Key*>(args.sorted_keys)[targets[i]] = key;
+    if (args.narrows) {
+      reinterpret_cast<u16*>(args.sorted_keys)[targets[i]] = u16(key);
+    } else {
+      reinterpret_cast<Key*>(args.sorted_keys)[targets[i]] = key;
+    }
   }
   stretch = Stretch<Full>(afresh(key_count));
   Payload payloads[kKeysPerThread];

@@ -85,8 +85,11 @@ struct SortedScatter {
   Nest<1> slots;   // original position -> updates
   Nest<2> row;     // out, updates
 
-  DEVICE char* place_of(u32 slot) const { return out + places.at(keys[slot]).of[0]; }
-  DEVICE u32 position_of(u32 slot) const { return reinterpret_cast<const u32*>(payloads)[slot]; }
+  DEVICE char* place_of(u64 key) const { return out + places.at(key).of[0]; }
+  DEVICE Run span_at(u32 number) const {
+    const u32 begin = number * u32(span);
+    return {begin, smaller(begin + u32(span), u32(keys.count))};
+  }
 
   // Reads one word of each sorted slot's row, `column(i)` bytes into it.
   template <class Word, int N, class Column>
@@ -98,7 +101,7 @@ struct SortedScatter {
     }
     u32 positions[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i) positions[i] = position_of(sorted[i]);
+    for (int i = 0; i < N; ++i) positions[i] = reinterpret_cast<const u32*>(payloads)[sorted[i]];
     i64 rows[1][N];
     slots.locate(positions, rows);
 #pragma unroll
@@ -114,16 +117,15 @@ struct SpanRuns {
 
 // Lists the span's runs in order, but for an ignored or long last one. Every thread of the block
 // must call it. Of the blocks that share a span, one `records` its long run.
-DEVICE SpanRuns find_runs(const SortedScatter& scatter, u32 span_index, bool records) {
+DEVICE SpanRuns find_runs(const SortedKeys& keys, Run span, const LongRuns& long_runs,
+                          bool records) {
   __shared__ u32 bounds[kMaxSpan + 1];
   __shared__ u32 kept_count;
   constexpr int kSteps = kMaxSpan / kThreads;
-  const SortedKeys& keys = scatter.keys;
-  const u32 begin = span_index * u32(scatter.span);
-  const u32 end = smaller(begin + u32(scatter.span), u32(keys.count));
+  const u32 begin = span.begin, end = span.end;
 
   // Each warp takes a contiguous stretch of the span, so that one prefix sum orders the runs.
-  const u32 steps = (u32(scatter.span) + kThreads - 1) / kThreads;
+  const u32 steps = (end - begin + kThreads - 1) / kThreads;
   const u32 first_slot = begin + warp_id() * steps * kWarpSize + lane_id();
   u64 own_keys[kSteps];
 #pragma unroll
@@ -161,14 +163,12 @@ DEVICE SpanRuns find_runs(const SortedScatter& scatter, u32 span_index, bool rec
     const bool is_ignored = keys[end - 1] == keys.ignored;
     const Run last = {bounds[prefix.total - 1],
                       is_ignored ? u32(keys.count) : keys.end_of_run(end - 1)};
-    const bool is_long = !is_ignored && last.end - last.begin > scatter.long_runs.longest.value;
+    const bool is_long = !is_ignored && last.end - last.begin > long_runs.longest.value;
     if (lane_id() == 0) {
       bounds[prefix.total] = last.end;
       kept_count = prefix.total - (is_ignored || is_long);
     }
-    if (records && scatter.long_runs.marks) {
-      scatter.long_runs.record(bounds[0], last, is_long, keys.count);
-    }
+    if (records && long_runs.marks) long_runs.record(bounds[0], last, is_long, keys.count);
   }
   __syncthreads();
   return {bounds, kept_count};

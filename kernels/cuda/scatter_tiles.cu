@@ -4,20 +4,24 @@
 // axis, a column for one along a leading axis. A block loads a tile of lines, and shares its cells
 // among its warps. It reads a stage of updates with coalesced loads, and parts them stably by warp.
 // A warp applies 32 updates a step; of the lanes that name one cell, the first folds them all.
+// A line may be cut into parts, whose blocks each read all its updates, and keep their own.
 #include "block_scan.cuh"
-#include "folds.cuh"
 #include "indices.cuh"
+#include "marks.cuh"
 #include "panel.cuh"
-#include "peers.cuh"
+#include "sieve.cuh"
 
 struct ScatterTilesArgs {
-  const char* x;  // null to work in place
+  char* x;
+  i64 copies;  // x, which is otherwise `out`
   char* out;
   Source updates;
   i64 include_self;
+  i64 divides;  // an exact sum by its count
   u64 line_count;
+  u64 line_length;
   u64 tile_lines;
-  u64 list_length;
+  Divisor list_length;
   u64 stage_length;  // updates of one line in a stage
   Panel places, stage;
   u64 warp_bits;  // log2 of the warps in a block
@@ -25,39 +29,109 @@ struct ScatterTilesArgs {
   u64 marks_at, cells_at, updates_at, counters_at;  // bytes into shared memory
   Steps x_steps, out_steps, index_steps, update_steps;
   Indices indices;  // resolve to a column
-  Nest<5> tiles;    // out, indices, updates, x, first line
+  Nest<6> tiles;    // out, indices, updates, x, first line, first column
 };
 
 constexpr int kStageLoads = 4;
 constexpr int kMaxWarpBits = 5, kMaxCellBits = 14;
 constexpr u32 kNoCell = ~0u;
 
+// Worked out at each use, since a block of 1024 has no registers to keep it in.
+struct Origin {
+  i64 out, indices, updates, x;
+  Panel::Cell first, end;  // the tile's first cell among all, and how far it reaches from there
+
+  DEVICE explicit Origin(const ScatterTilesArgs& args) {
+    const auto [at_out, at_indices, at_updates, at_x, line, column] =
+        args.tiles.at(afresh(blockIdx.x)).of;
+    out = at_out, indices = at_indices, updates = at_updates, x = at_x;
+    first = {u32(line), u32(column)};
+    end = {u32(smaller(args.tile_lines, args.line_count - line)),
+           u32(smaller(args.places.columns, args.line_length - column))};
+  }
+};
+
+// Reads the updates at some lines and positions of their lists, and gives the cells that they name.
+// Clears `live` where that is none of the tile's.
+template <class Word, int N>
+DEVICE void read_updates(const ScatterTilesArgs& args, const Origin& origin,
+                         Panel::Cell (&cells)[N], bool (&live)[N], Word (&words)[N]) {
+  i64 index_offsets[N], columns[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    index_offsets[i] = origin.indices + args.index_steps.to(cells[i]);
+    columns[i] = -i64(origin.first.column);
+    const i64 offset = origin.updates + args.update_steps.to(cells[i]);
+    words[i] = live[i] ? args.updates.read<Word>(offset) : 0;
+  }
+  args.indices.resolve(index_offsets, live, columns);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    cells[i].column = u32(columns[i]);
+    live[i] &= cells[i].column < origin.end.column;
+  }
+}
+
+// The updates of a tile, line after line, as sieve.cuh asks for them.
+template <class Fold> struct TileItems {
+  const ScatterTilesArgs& args;
+  u32 first_number;  // of the warp's cells
+
+  DEVICE Range range(u32 lines) const {
+    const Panel& panel = args.places;
+    const u32 first = panel.lines_inner ? 0 : panel.cell(first_number).line;
+    const u32 end = panel.lines_inner ? lines : panel.cell(first_number + kWarpSize - 1).line + 1;
+    return {first * args.list_length.value, smaller(end, lines) * args.list_length.value};
+  }
+
+  template <class Term, int N>
+  DEVICE void read_for_lanes(u64 first, u64 end, u32 (&lanes)[N], Term (&terms)[N]) const {
+    Panel::Cell cells[N];
+    bool live[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const u64 at = first + i * kWarpSize + lane_id();
+      cells[i] = {u32(args.list_length.quotient(at)), u32(args.list_length.remainder(at))};
+      live[i] = at < end;
+    }
+    typename Fold::Item items[N];
+    read_updates(args, Origin(args), cells, live, items);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      lanes[i] = live[i] ? args.places.number_of(cells[i]) - first_number : kWarpSize;
+      terms[i] = TermsOf<Fold>::lift(items[i]);
+    }
+  }
+};
+
 template <class Fold> struct Tile {
   using Item = typename Fold::Item;
   using State = typename Fold::State;
   using Word = WordOf<sizeof(Item)>;
-  using Bits = WordOf<sizeof(State)>;
   static constexpr int kPlaceLoads = sizeof(Word) < 8 ? 8 : 4;
 
   const ScatterTilesArgs& args;
-  u32 lines;
   // A place holds its item's own bits while its mark is 0, and the fold's state after that.
-  Bits* places;
-  Mark<Fold>* marks;
+  State* places;
+  Marks<Fold> marks;
   u32* cells;  // of the staged updates
   Word* updates;
   u16* counters;  // [warp that read][warp that folds]
+
+  DEVICE Word& own_bits(u32 cell) const { return *reinterpret_cast<Word*>(places + cell); }
 
   DEVICE void clear_marks() const {
     const u32 word_count = u32(args.cells_at - args.marks_at) / sizeof(u128);
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < word_count; i += blockDim.x) {
-      reinterpret_cast<u128*>(marks)[i] = {};
+      reinterpret_cast<u128*>(marks.data)[i] = {};
     }
   }
 
-  DEVICE void load_places(const char* x, const Steps& steps) const {
-    Walk walk(args.places, steps, lines);
+  DEVICE void load_places() const {
+    const Origin origin(args);
+    const char* const x = args.x + origin.x;
+    Walk walk(args.places, args.x_steps, origin.end);
 #pragma unroll 1
     for (u32 done = 0; done < walk.cell_count(); done += kPlaceLoads * blockDim.x) {
       Word words[kPlaceLoads] = {};
@@ -70,7 +144,7 @@ template <class Fold> struct Tile {
       keep_loads_together();
 #pragma unroll
       for (int i = 0; i < kPlaceLoads; ++i) {
-        if (indices[i] != kNoCell) places[indices[i]] = Bits(words[i]);
+        if (indices[i] != kNoCell) own_bits(indices[i]) = words[i];
       }
     }
   }
@@ -81,22 +155,24 @@ template <class Fold> struct Tile {
   }
 
   // Each warp reads a contiguous stretch, so (warp, step, lane) is the order of the updates.
-  DEVICE void read_stage(i64 index_base, i64 update_base, u32 length, u32 (&own_cells)[kStageLoads],
+  DEVICE void read_stage(u32 start, u32 (&own_cells)[kStageLoads],
                          Word (&words)[kStageLoads]) const {
+    const Origin origin(args);
+    const u32 length = u32(smaller(args.stage_length, args.list_length.value - start));
     const u32 first = afresh(warp_id() * kStageLoads * kWarpSize + lane_id());
     bool live[kStageLoads];
-    i64 index_offsets[kStageLoads], reached[kStageLoads];
+    Panel::Cell named[kStageLoads];
 #pragma unroll
     for (int i = 0; i < kStageLoads; ++i) {
-      const auto staged = args.stage.cell(first + i * kWarpSize);
-      live[i] = staged.line < lines && staged.column < length;
-      index_offsets[i] = index_base + args.index_steps.to(staged);
-      reached[i] = args.places.index_of({staged.line, 0});
-      if (live[i]) words[i] = args.updates.read<Word>(update_base + args.update_steps.to(staged));
+      named[i] = args.stage.cell(first + i * kWarpSize);
+      live[i] = named[i].line < origin.end.line && named[i].column < length;
+      named[i].column += start;
     }
-    args.indices.resolve(index_offsets, live, reached);
+    read_updates(args, origin, named, live, words);
 #pragma unroll
-    for (int i = 0; i < kStageLoads; ++i) own_cells[i] = live[i] ? u32(reached[i]) : kNoCell;
+    for (int i = 0; i < kStageLoads; ++i) {
+      own_cells[i] = live[i] ? args.places.index_of(named[i]) : kNoCell;
+    }
   }
 
   // Every thread of the block must call it. Gives the part of the stage that this warp folds.
@@ -137,9 +213,9 @@ template <class Fold> struct Tile {
   // The state of a cell, which is marked as taking `count` more values.
   DEVICE State open(u32 cell, u32 count) const {
     const u32 held = marks[cell];
-    marks[cell] = Fold::kCounts ? (held ? held : u32(args.include_self)) + count : 1;
-    if (held) return State(places[cell]);
-    return args.include_self ? Fold::lift(Item(places[cell])) : Fold::identity();
+    marks.set(cell, (held ? held : u32(args.include_self)) + count);
+    if (held) return places[cell];
+    return args.include_self ? state_of<Fold>(Item(own_bits(cell)), 0) : Fold::identity();
   }
 
   DEVICE void fold_part(u32 begin, u32 end) const {
@@ -149,7 +225,7 @@ template <class Fold> struct Tile {
       const u32 at = live ? first + lane_id() : first;
       const u32 cell = cells[at];
       u32 peers = peers_of<kMaxCellBits>(cell >> args.warp_bits, u32(args.cell_bits), live);
-      State next = Fold::lift(Item(updates[at]));
+      State next = state_of<Fold>(Item(updates[at]), 0);
       if constexpr (Fold::kOrderFree) next = fold_peers<Fold>(next, peers);
       if (Fold::kOverwrites ? peers >> lane_id() == 1 : is_first_of(peers)) {
         State state = Fold::step(open(cell, __popc(peers)), next);
@@ -159,51 +235,62 @@ template <class Fold> struct Tile {
             state = Fold::step(state, Fold::lift(Item(updates[first + __ffs(peers) - 1])));
           }
         }
-        places[cell] = Bits(state);
+        places[cell] = state;
       }
       __syncwarp();
     }
   }
 
-  DEVICE void store_places(char* out) const {
-#pragma unroll 2
-    for (Walk walk(args.places, args.out_steps, lines); !walk.is_over(); walk.advance()) {
-      if (!walk.is_at_cell()) continue;
-      const u32 at = walk.cursor.index;
-      const Word word = Word(marks[at] ? Fold::finish(State(places[at]), marks[at]) : places[at]);
-      if (marks[at] || args.x) store(out + walk.cursor.offset, word);
+  // Of a cell that has this mark. The whole warp must call it, with neighbouring numbers.
+  DEVICE Item finished(const Origin& origin, u32 number, u32 cell, u32 mark) const {
+    if constexpr (kIsExact<Fold>) {
+      const Tally<Fold> tally = {mark ? places[cell] : Fold::identity(), mark};
+      const TileItems<Fold> terms = {args, number - lane_id()};
+      const i64 offset = origin.x + args.x_steps.to(args.places.cell(number));
+      return finish_exactly(WarpSieve(), tally, terms, terms.range(origin.end.line), marks.divides,
+                            {args.x + offset, bool(args.include_self)});
+    } else {
+      return mark ? Fold::finish(places[cell], mark) : Item();
+    }
+  }
+
+  DEVICE void store_places() const {
+    const Origin origin(args);
+    char* const out = args.out + origin.out;
+    Walk walk(args.places, args.out_steps, origin.end);
+#pragma unroll 1
+    for (u32 done = 0; done < walk.cell_count(); done += blockDim.x, walk.advance()) {
+      const u32 at = walk.cursor.index, mark = walk.is_at_cell() ? marks[at] : 0;
+      const Item item = finished(origin, done + threadIdx.x, at, mark);
+      if (mark || (args.copies && walk.is_at_cell())) {
+        store(out + walk.cursor.offset, mark ? Word(item) : own_bits(at));
+      }
     }
   }
 };
 
+// The states of an exact sum need the registers of two threads.
 template <class Fold>
-__global__ void __launch_bounds__(kWarpSize << kMaxWarpBits)
+__global__ void __launch_bounds__(kWarpSize << kMaxWarpBits >> kIsExact<Fold>)
     scatter_tiles(const __grid_constant__ ScatterTilesArgs args) {
   extern __shared__ u128 shared[];
   char* const memory = reinterpret_cast<char*>(shared);
-  // Worked out at each use, since a block of 1024 has no registers to keep it in.
-  const auto origin = [&] { return args.tiles.at(afresh(blockIdx.x)); };
-  const auto start = origin();
   const Tile<Fold> tile = {args,
-                           u32(smaller(args.tile_lines, args.line_count - start.of[4])),
-                           reinterpret_cast<typename Tile<Fold>::Bits*>(memory),
-                           reinterpret_cast<Mark<Fold>*>(memory + args.marks_at),
+                           reinterpret_cast<typename Fold::State*>(memory),
+                           {memory + args.marks_at, bool(args.divides)},
                            reinterpret_cast<u32*>(memory + args.cells_at),
                            reinterpret_cast<typename Tile<Fold>::Word*>(memory + args.updates_at),
                            reinterpret_cast<u16*>(memory + args.counters_at)};
   tile.clear_marks();
-  tile.load_places(args.x ? args.x + start.of[3] : args.out + start.of[0], args.x_steps);
+  tile.load_places();
 #pragma unroll 1
-  for (u32 first = 0; first < args.list_length; first += u32(args.stage_length)) {
-    const u32 length = u32(smaller(args.stage_length, args.list_length - first));
-    const auto [out, indices, updates, x, first_line] = origin().of;
+  for (u32 first = 0; first < args.list_length.value; first += u32(args.stage_length)) {
     u32 cells[kStageLoads];
     typename Tile<Fold>::Word words[kStageLoads];
-    tile.read_stage(indices + first * args.index_steps.column,
-                    updates + first * args.update_steps.column, length, cells, words);
+    tile.read_stage(first, cells, words);
     const Range part = tile.part_stage(cells, words);
     tile.fold_part(u32(part.begin), u32(part.end));
   }
   __syncthreads();
-  tile.store_places(args.out + origin().of[0]);
+  tile.store_places();
 }

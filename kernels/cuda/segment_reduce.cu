@@ -131,7 +131,8 @@ template <class Fold, class Word, class Weight> struct Column {
     return state;
   }
 
-  DEVICE void fold_alone(Chain<Fold, Word>& chain, Range segment) const {
+  template <class Folding>
+  DEVICE void fold_alone(Chain<Folding, Word>& chain, Range segment) const {
 #pragma unroll 1
     for (u64 first = segment.begin; first < segment.end; first += kOwnLoads) {
       const auto terms = load_terms<kOwnLoads>(first, 1, segment.end);
@@ -256,7 +257,7 @@ template <class Fold, class Weight> DEVICE void fold_long_segments(const Segment
     Tally<Fold> tally;
     fold_long(tally, column, args.offsets.segment(number), strips, args.pieces);
     Word result = {};
-    if constexpr (Lifting<Fold>::kIsExact) {
+    if constexpr (kIsExact<Fold>) {
       const Range segment = args.offsets.segment(number);
       result = Word(finish_exactly(WholeBlock{strips}, tally, column, segment, args.divides));
     } else if constexpr (!kFindsRow<Fold>) {
@@ -291,11 +292,16 @@ DEVICE void fold_short_segments(const SegmentReduceArgs& args, u32 block) {
   const auto [x_offset, weight_offset, out_offset] = args.row.at(word).of;
   char* const place = args.out + i64(number) * args.out_step + out_offset;
   const Column<TermsOf<Fold>, Word, Weight> column = {args, x_offset, weight_offset};
-  if constexpr (Lifting<Fold>::kIsExact) {
-    Tally<Fold> tally;
-    OneThread().fold(tally, column, segment);
-    const Word result = Word(finish_exactly(OneThread(), tally, column, segment, args.divides));
-    store(place, tally.count > 0 ? result : args.fill.read<Word>(place - args.out));
+  if constexpr (kIsExact<Fold>) {
+    Chain<Fold, Word> chain;
+    column.fold_alone(chain, segment);
+    const auto terms_at = [&](u32 offset) {
+      using Item = WordOf<sizeof(typename Fold::Item)>;
+      const i64 at = column.x_offset + offset;
+      return Column<TermsOf<Fold>, Item, Weight>{args, at, column.weight_offset};
+    };
+    const Word result = chain.exact_result(OneThread(), terms_at, segment, args.divides);
+    store(place, chain.count > 0 ? result : args.fill.read<Word>(place - args.out));
   } else if constexpr (kFindsRow<Fold>) {
     Candidate best = Fold::identity();
 #pragma unroll 1

@@ -26,10 +26,8 @@ RESIDENT_BLOCKS = {
     "radix_move": 2,
     "segment_reduce": 2,
     "fold_tables": 2,
-    "sum_runs": 2,
     "fold_rows": 3,
     "overwrite_all": 3,
-    "scatter_few": 3,
     "radix_block": 1,
 }
 
@@ -59,7 +57,7 @@ def test_every_variant_for_sm_90(batch):
     for name in names:
         used = nvrtc.resources(compiled, name)
         assert used.local_bytes == 0, name
-        blocks = RESIDENT_BLOCKS.get(kernel, 4)
+        blocks = 2 if "<Exact" in name else RESIDENT_BLOCKS.get(kernel, 4)
         assert used.registers * THREADS * blocks <= REGISTERS, name
         assert used.shared_bytes * blocks <= SHARED_BYTES, name
     # The host lets these kernels' dynamic shared memory fill the device's.
@@ -135,7 +133,6 @@ def most_loads_in_flight(code, load):
         ("gather_unaligned<u32, i32, 4>", "LDG.E.128", 4),
         ("copy<u128, i32, 4>", "LDG.E.128", 4),
         ("transpose<u32>", "LDG.E", 4),
-        ("scatter_few<FloatAdd<Float32>, u128>", "LDG.E.128", 8),
         ("scatter_tiles<FloatAdd<Float32>>", "LDG.E", 8),
         ("radix_count<u32>", "LDG.E", 4),
         ("radix_move<u32, u32>", "LDG.E", 16),
@@ -154,6 +151,34 @@ def test_hot_loops_keep_wide_loads_in_flight_and_divide_by_multiplying(name, loa
     assert most_loads_in_flight(code, load) >= least
     # A division is a call, or starts from a reciprocal.
     assert not [line for line in code if re.match(r"(@\S+ )?(CALL|MUFU)", line)]
+
+
+@pytest.mark.parametrize(
+    ("name", "load", "least"),
+    [
+        ("fold_rows<ExactSum<Float32>, u128>", "LDG.E.128", 8),
+        ("fold_rows<ExactSum<BFloat16>, u128>", "LDG.E.128", 8),
+        ("fold_long_runs<ExactSum<Float32>>", "LDG.E", 8),
+        ("fold_tables<ExactSum<Float32>>", "LDG.E", 8),
+        ("scatter_tiles<ExactSum<Float16>>", "LDG.E.U16", 8),
+        ("segment_reduce<ExactSum<Float32>, u128, Unweighted>", "LDG.E.128", 6),
+        ("segment_reduce<ExactSum<BFloat16>, u128, Float32>", "LDG.E.128", 6),
+    ],
+)
+def test_a_first_reading_keeps_loads_in_flight_and_adds_without_doubles(name, load, least):
+    assert most_loads_in_flight(instructions(name), load) >= least
+    assert doubles_where_terms_are_added(name) == 0
+
+
+def doubles_where_terms_are_added(name):
+    """The float64 instructions in the innermost loop that has the most additions of floats."""
+    loops = nvrtc.innermost_loops(compile_kernel(name.split("<")[0], [name]), name)
+    loop = max(loops, key=lambda loop: sum(bool(re.search("[FD]ADD", i.text)) for i in loop))
+    return sum(bool(re.search(r"\bD(ADD|MUL|FMA|SETP)|F64", each.text)) for each in loop)
+
+
+def test_doubles_in_a_first_reading_are_found():
+    assert doubles_where_terms_are_added("fold_rows<ExactSum<Float64>, u64>") >= 8 * 12
 
 
 def test_loads_that_wait_for_each_other_are_found():

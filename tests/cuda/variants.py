@@ -24,9 +24,15 @@ def _reductions():
 
 REDUCTIONS = dict(_reductions())
 FOLDS = {**REDUCTIONS, **{f"Overwrite<{word}>": (word,) for word in WORDS}}
+_EXACT = {
+    **{f"ExactSum<{number}>": (word, "u128") for number, word in FORMATS.items()},
+    "ExactSum<Float64>": ("u64",),
+    **{f"ExactIntegerSum<{sign}{bits}>": (f"u{bits}",) for sign in "iu" for bits in (32, 64)},
+}
 _ONE_AT_A_TIME = [fold for fold in FOLDS if fold != "Overwrite<u128>"]
 _IN_TABLES = [
     *(fold for fold in REDUCTIONS if not fold.startswith(("FloatAdd", "FloatMul", "FloatMean"))),
+    *_EXACT,
     *(f"Latest<{word}>" for word in WORDS[:4]),
 ]
 
@@ -41,14 +47,10 @@ _WEIGHTED = [
     for word in (item, "u128")
     for weight in ([number, "Float32"] if item == "u16" else [number])
 ]
-_EXACT = {
-    **{f"ExactSum<{number}>": (word,) for number, word in FORMATS.items()},
-    **{f"ExactIntegerSum<{sign}{bits}>": (f"u{bits}",) for sign in "iu" for bits in (32, 64)},
-}
 _WEIGHTED += [
     (fold.replace("FloatAdd", "ExactSum"), word, weight)
     for fold, word, weight in _WEIGHTED
-    if word != "u128"
+    if (word, weight) != ("u128", "Float64")
 ]
 _WIDENING = [
     *(
@@ -78,7 +80,7 @@ _PARAMETERS = {
     "find_offsets": product(KEYS),
     "fold_narrow": product(_ONE_AT_A_TIME),
     "fold_long_runs": product(REDUCTIONS | _EXACT),
-    "fold_rows": _with_words(FOLDS),
+    "fold_rows": _with_words(FOLDS | _EXACT),
     "fold_tables": product(_IN_TABLES),
     "gather": product(WORDS, ("i32", "i64"), [4]),
     "gather_unaligned": product(WORDS[:3], ("i32", "i64"), [4]),
@@ -90,15 +92,14 @@ _PARAMETERS = {
     "radix_block": [()],
     "radix_count": product(KEYS),
     "radix_move": product(KEYS, WORDS[:4]),
+    "radix_ranges": [()],
     "radix_scan": [(8,)],
     "resolve_indices": [(4,)],
-    "scatter_few": _with_words(FOLDS),
-    "scatter_tiles": product(_ONE_AT_A_TIME),
+    "scatter_tiles": product([*_ONE_AT_A_TIME, *_EXACT]),
     "segment_reduce": [(*pair, "Unweighted") for pair in _with_words(REDUCTIONS | _EXACT)]
     + [(f"FirstExtreme<{word}>", word, "Unweighted") for word in WORDS[:4]]
     + _WEIGHTED
     + _WIDENING,
-    "sum_runs": product(_EXACT),
     "transpose": product(WORDS),
     "widen": [(4,)],
 }

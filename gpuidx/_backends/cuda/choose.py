@@ -21,7 +21,6 @@ from gpuidx._backends.cuda.launch_plan import (
 from gpuidx._backends.cuda.launches import (
     checks,
     coordinates,
-    few,
     moves,
     overwrites,
     runs,
@@ -210,13 +209,7 @@ def _is_unaligned(tuning: Tuning, move: Move) -> bool:
 
 
 def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
-    tuning, fold = builder.tuning, job.writing.fold
-    if fold and fold.needs_exact_sum:
-        # A sum in doubt is read again, which only the sort allows.
-        if x:
-            _copy(builder, x, job.out)
-        runs.sum_runs(builder, job, fold)
-        return
+    tuning = builder.tuning
     # Under a mask a line has one place, which is far too little for a tile.
     may_tile = job.row_bytes < tuning.tiles_row_bytes and job.reader.reading != checks.MASK
     lines = tiles.lines_of(builder, job, x) if may_tile else None
@@ -236,7 +229,7 @@ def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
     elif lines and is_dense:
         tiles.scatter_tiles(builder, job, lines)
     elif _is_few(tuning, job):
-        few.scatter_few(builder, job)
+        runs.fold_short_lists(builder, job)
     elif _is_cheap_to_scan(tuning, job):
         overwrites.overwrite_last(builder, job)
     elif table := tables.table_of(builder, job):
@@ -248,11 +241,7 @@ def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
 
 
 def _is_few(tuning: Tuning, job: ScatterMap) -> bool:
-    return job.list_length <= tuning.few_always or (
-        job.writing.fold is not None
-        and job.list_length <= tuning.few_longest
-        and few.comparisons(tuning, job) <= tuning.few_comparisons
-    )
+    return job.list_length <= (tuning.few_folded if job.writing.fold else tuning.few_overwritten)
 
 
 def _is_cheap_to_scan(tuning: Tuning, job: ScatterMap) -> bool:
@@ -265,9 +254,11 @@ def _is_cheap_to_scan(tuning: Tuning, job: ScatterMap) -> bool:
 
 
 def _is_narrow(tuning: Tuning, job: ScatterMap) -> bool:
-    row = job.row(job.item_word)
+    row, fold = job.row(job.item_word), job.writing.fold
+    if fold and fold.needs_exact_sum:
+        return False  # it needs no chain, so the lanes of fold_rows can share a run
     return job.has_dense_scalar_rows or (
-        job.writing.fold is not None
+        fold is not None
         and len(row) <= 1
         and index_maps.size(row) * job.item_word <= tuning.narrow_row_bytes
         and runs.mean_run(job) >= tuning.narrow_mean_run

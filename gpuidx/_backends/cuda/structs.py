@@ -149,6 +149,12 @@ class RadixPass(NamedTuple):
     counts: Pointer
 
 
+class SortedOut(NamedTuple):
+    keys: Pointer
+    positions: Pointer
+    widens: int
+
+
 class SortedKeys(NamedTuple):
     data: Pointer
     wide: int
@@ -189,8 +195,20 @@ class Pieces(NamedTuple):
     shift: int
 
 
+class Buckets(NamedTuple):
+    starts: Pointer
+    count: int  # type: ignore[assignment]
+    item_count: int
+    cell_shift: int
+    piece_items: Divisor
+
+
 class Tables(NamedTuple):
     states: Pointer
-    counts: Pointer
-    table_count: int
+    marks: Pointer
     cell_count: int
+    divides: int
+    buckets: Buckets
+    updates: Source
+    indices: Indices
+    items: Nest

@@ -18,18 +18,19 @@ class Tuning:
     unaligned_row_bytes: int = 512  # gather_unaligned takes rows this long, 16 at least
     transpose_extent: int = 16  # transpose takes axes this long
 
-    # scatter_few
-    few_always: int = 256  # lists this short, however many
-    few_longest: int = 1024  # and up to this long, 1024 at most,
-    few_comparisons: int = 2**25  # while all their teams compare no more pairs than this
-    few_scan_steps: int = 8  # a team grows until it scans its list in this many ballots
-    few_bytes_per_index: int = 16  # a block of wide rows moves this much for each index it reads
+    # fold_rows with no sort ahead of it
+    few_folded: int = 1024  # lists this short, 1024 at most,
+    few_overwritten: int = 256  # or this short for an overwrite
+    few_percent_of_device: int = 60  # its multiprocessors that share one list,
+    few_bytes_per_index: int = 64  # or more, where each block moves this much for each index
 
     # scatter_tiles
     tiles_row_bytes: int = 32  # rows narrower than this
     tiles_many_lines: int = 512  # with this many lines,
     tiles_short_list: int = 4096  # or lists this short;
     tiles_places_per_update: int = 32  # in place, lines no more sparsely written than this
+    tiles_most_parts: int = 4  # a line is cut into this many to fit,
+    tiles_least_part: int = 128  # or into parts this long to reach idle multiprocessors
     tile_bytes: int = 32 * 1024  # shared memory that a tile aims for
     tiles_threads: int = 1024  # blocks grow until a multiprocessor holds this many
 
@@ -43,10 +44,15 @@ class Tuning:
     table_row_items: int = 32  # in rows no longer than this
     table_blocks_per_multiprocessor: int = 2  # each with tables of its own,
     table_scratch_bytes: int = 8 * 10**6  # as far as they all fit this
+    bucket_cells: int = 1024  # past that, one partition into buckets no larger than this,
+    buckets_least_slots: int = 2**15 + 1  # for this many slots,
+    buckets_mean_run: int = 4  # and this many for each place
 
     # The radix sort
     digit_bits: int = 9  # at most
     block_sort_keys: int = 4096  # one block sorts this many, 4096 at most
+    ranges_slots: int = 2**15  # radix_ranges sorts this many, 2**15 at most,
+    ranges_keys: int = 2**14  # where places are no more than this
     unscanned_chunks: int = 32  # keys that fit this many tiles need no radix_scan
     most_chunks: int = 1024
     least_chunk_keys: int = 1024
@@ -55,6 +61,7 @@ class Tuning:
     least_span: int = 8  # slots for a block at least,
     rows_span: int = 512  # and for one of fold_rows at most
     rows_block_words: int = 2048  # words of updates that a block of fold_rows takes at least
+    rows_longest_alone: int = 32  # a warp shares a longer run of narrow or few rows, if it may
     rows_longest_run: int = 256  # longer runs go to fold_long_runs,
     rows_bytes_per_step: int = 2**18  # unless the call moves this much for each of their slots
     narrow_row_bytes: int = 32  # fold_narrow takes rows up to this wide,
@@ -62,8 +69,6 @@ class Tuning:
     narrow_span: int = 2048  # slots for a block of it, 2048 at most,
     narrow_longest_run: int = 2048
     narrow_stage_bytes: int = 32 * 1024  # as far as the two together fit this
-    sums_span: int = 2048  # slots for a block of sum_runs, 2048 at most
-    sums_lane_terms: int = 16  # its lanes share a run until each expects no more terms than this
 
     # segment_reduce
     segment_strip_words: int = 32

@@ -87,6 +87,36 @@ def _teams(random: Random, dtype: str, reduction: str, length: int, width: int) 
     return _scatter(random, dtype, reduction, "mixed", length, 1 if width > 99 else 5, (width,))
 
 
+_UNTILED = {"tiles_row_bytes": 0, "few_folded": 0, "table_cells": 0}
+
+
+@family("exact/unsorted/vectors", _FOLDS, [(8, 6, 16), (40, 3, 16)])
+@family("exact/unsorted/tile", _FOLDS, [(8, 40, 1)])
+@family("exact/unsorted/parts", _SOME_FOLDS, [(8, 254, 1), (8, 255, 1), (8, 140, 3), (8, 300, 3)])
+@family("exact/unsorted/tables", _SOME_FOLDS, [(4200, 1, 1), (130, 33, 3)])
+@family(
+    "exact/unsorted/buckets",
+    _FOLDS,
+    [(20, 70, 1)],
+    **_UNTILED,
+    buckets_least_slots=0,
+    least_piece_items=256,
+)
+@family("exact/sorted/vectors", _FOLDS, [(8, 9, 16)], **_UNTILED)
+@family("exact/sorted/long", _FOLDS, [(300, 1, 3)], **_UNTILED)
+@family("exact/sorted/narrow", _SOME_FOLDS, [(8, 300, 1), (70, 5, 3)], **_UNTILED)
+@family("exact/sorted/carried", _SOME_FOLDS, [(8, 530, 1)], **_UNTILED, ranges_slots=0)
+def _read_again(
+    random: Random, dtype: str, reduction: str, length: int, places: int, width: int
+) -> HostCall:
+    return _scatter(random, dtype, reduction, "mixed", length, places, (width,))
+
+
+@family("exact/segments/vectors", _FLOAT_FOLDS)
+def _vector_segments(random: Random, dtype: str, reduction: str) -> HostCall:
+    return _segments(random, dtype, reduction, [8] * 5 + [10] * 5, (16,))
+
+
 @family(
     "exact/pieces",
     [*_SOME_FOLDS, ("int64", "mean")],
@@ -105,7 +135,7 @@ def _pieces(random: Random, dtype: str, reduction: str, path: str, kind: str) ->
 @family(
     "exact/weighted",
     [*zip(FLOATS, FLOATS, strict=True), *itertools.product(FLOATS[:2], ["float32"])],
-    (1, 4),
+    (1, 4, 8),
     ("ones", "mul", "special"),
 )
 def _weighted(random: Random, dtype: str, weight: str, width: int, flavor: str) -> HostCall:

@@ -147,6 +147,40 @@ def _parted_stages(random: Random, reduction: str, places: int, count: int) -> H
     return base
 
 
+@family("spread/exact/few", [(9, 16)], [31, 32, 33, 34, *around(1024)])
+@family("spread/exact/tables", [(1709, 1), (1710, 1)], [4097])  # what fits an H100
+@family("spread/exact/buckets", [(2048, 1)], (32_768, 32_769))
+@family("spread/exact/buckets", [(8200, 1), (8201, 1)], [32_800])
+@family("spread/exact/ranges", [(512, 4), (513, 4), (16_384, 1), (16_385, 1)], [4097])
+@family("spread/exact/ranges", [(9000, 1)], (32_768, 32_769))
+def _exact_thresholds(random: Random, places: int, width: int, count: int) -> HostCall:
+    """Half of the updates go to one place, or all where they are very few."""
+    base = _scatter(random, rows((places, width), (count,)), "float32", "add")
+    base.args[1][:: 1 if count < 99 else 2] = places - 1
+    return builders.with_options(base, exact=True)
+
+
+@family("spread/buckets", [*_SOME_ORDER_FREE, ("uint16", "overwrite")], (8200, 8224))
+def _buckets(random: Random, dtype: str, reduction: str, places: int) -> HostCall:
+    base = _scatter(random, rows((places,), (33_000,)), dtype, reduction)
+    base.args[1][::2] = 4000
+    return base
+
+
+@family("spread/tiles/parts", [1], (True, False), (13_000, 40_000, 60_000), tiles_least_part=2**30)
+@family("spread/tiles/parts", [0], (True, False), (13_000, 20_000), tiles_least_part=2**30)
+def _lines_in_parts(random: Random, axis: int, copies: bool, places: int) -> HostCall:
+    """They are cut only to fit, and the longest would need too many parts."""
+    shapes = [shape[:: 1 if axis else -1] for shape in ((3, places), (3, 2000))]
+    base = builders.scattering(random, elements(shapes[0], shapes[1], axis=axis), "float32", "add", "drop")
+    return builders.with_options(base if copies else builders.in_place(base), exact=True)
+
+
+@family("spread/sort/ranges", (513, 16_384, 16_385), (1, 4097, 32_768, 32_769))
+def _key_ranges(random: Random, size: int, count: int) -> HostCall:
+    return call("group", random.indices(size, (count,), "pad", "int16"), size, mode="pad")
+
+
 @family("spread/sort/batches", (3, 4), (512, 513))
 def _batch_bits(random: Random, batches: int, places: int) -> HostCall:
     geometry = rows((batches, places, 8), (batches, 1500), axis=1, batch_dims=1)

@@ -35,6 +35,8 @@ void* dynamic_shared();
 namespace ptx {
 u32 and_b32(u32 a, u32 b);
 u32 add_rn_f32(u32 a, u32 b);
+u32 add_rp_f32(u32 a, u32 b);
+u32 sub_rn_f32(u32 a, u32 b);
 u64 add_rn_f64(u64 a, u64 b);
 u32 mul_rn_f32(u32 a, u32 b);
 u64 mul_rn_f64(u64 a, u64 b);

@@ -1,5 +1,6 @@
 // PTX arithmetic on the host. NaNs come out with every payload bit set, as they do on a GPU.
 #include <bit>
+#include <cmath>
 
 #include "calls.h"
 
@@ -18,6 +19,7 @@ int count_bits(u32 bits) { return std::popcount(bits); }
 
 u32 ptx::and_b32(u32 a, u32 b) { return a & b; }
 u32 ptx::add_rn_f32(u32 a, u32 b) { return bits_of(number(a) + number(b)); }
+u32 ptx::sub_rn_f32(u32 a, u32 b) { return bits_of(number(a) - number(b)); }
 u64 ptx::add_rn_f64(u64 a, u64 b) { return bits_of(number(a) + number(b)); }
 u32 ptx::mul_rn_f32(u32 a, u32 b) { return bits_of(number(a) * number(b)); }
 u64 ptx::mul_rn_f64(u64 a, u64 b) { return bits_of(number(a) * number(b)); }
@@ -31,5 +33,12 @@ u64 ptx::cvt_f64_f32(u32 single) { return bits_of(double(number(single))); }
 u32 ptx::cvt_rn_f32_f64(u64 wide) { return bits_of(float(number(wide))); }
 u64 ptx::sub_rn_f64(u64 a, u64 b) { return bits_of(number(a) - number(b)); }
 u32 ptx::clz_b64(u64 bits) { return std::countl_zero(bits); }
+
+u32 ptx::add_rp_f32(u32 a, u32 b) {
+  const float x = number(a), y = number(b), sum = x + y;
+  // The sum less its larger term is exact.
+  const bool fell_short = std::abs(x) < std::abs(y) ? sum - y < x : sum - x < y;
+  return bits_of(fell_short ? std::nextafter(sum, INFINITY) : sum);
+}
 
 }  // namespace emulator

@@ -102,6 +102,11 @@ class ScatterMap(NamedTuple):
     def fold_name(self) -> str:
         return fold_name(self.writing.fold, self.word)
 
+    @property
+    def divides(self) -> bool:
+        """Whether it is a mean. An exact one shares the kernels of a sum."""
+        return self.writing.fold is not None and self.writing.fold.reduction == "mean"
+
     def row(self, word: int) -> Axes:
         """The words of one row, with the strides of `out` and the updates."""
         return index_maps.only(self.window.in_words(word), 0, 2)

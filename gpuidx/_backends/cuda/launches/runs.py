@@ -8,23 +8,30 @@ from gpuidx._backends.cuda.launches import numbering
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.maps import ScatterMap
 from gpuidx._backends.cuda.launches.numbering import Numbering
-from gpuidx._backends.cuda.launches.sizes import ceil_div, ceil_log2, round_up
+from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
 from gpuidx._backends.cuda.launches.sort import Sorting, sort
 from gpuidx._backends.cuda.structs import (
+    NO_INDICES,
     THREADS,
     WARP,
     Divisor,
+    KeyMaker,
     LongRuns,
     Pieces,
+    Pointer,
+    SortedKeys,
     SortedScatter,
+    Source,
     Strips,
     divisor,
     nest,
 )
 from gpuidx._backends.fold_names import word_name
-from gpuidx._rules.dtypes import Fold
 
-_RUN_BYTES = _ROW_OFFSET_BYTES = 8
+_RUN_BYTES = _ROW_OFFSET_BYTES = _KEY_BYTES = 8
+_POSITION_BYTES = 4
+_MOST_OWNED_SLOTS = 1024
+_LINE_BYTES = 128
 _MARKS_PER_LOAD = 16
 _MOST_ROWS_IN_A_RUN = 4096  # their offsets must fit shared memory
 
@@ -35,11 +42,22 @@ class FoldNarrowArgs(NamedTuple):
     pitch: int
 
 
+class Owners(NamedTuple):
+    count: Divisor  # type: ignore[assignment]
+    may_repeat: int
+    keys_at: int
+    positions_at: int
+    maker: KeyMaker
+
+
 class FoldRowsArgs(NamedTuple):
     scatter: SortedScatter
     row_words: int
     strip_count: Divisor
     strip_words: Divisor
+    longest_alone: int
+    divides: int
+    owners: Owners
 
 
 class FoldLongRunsArgs(NamedTuple):
@@ -47,15 +65,6 @@ class FoldLongRunsArgs(NamedTuple):
     strips: Strips
     pieces: Pieces
     folds_pieces: int
-    divides: int
-
-
-class SumRunsArgs(NamedTuple):
-    scatter: SortedScatter
-    row_items: int
-    strip_count: Divisor
-    strip_items: Divisor
-    team_shift: int
     divides: int
 
 
@@ -82,61 +91,94 @@ def fold_narrow(builder: Builder, job: ScatterMap) -> None:
 def fold_rows(builder: Builder, job: ScatterMap) -> None:
     row_words, tuning = index_maps.size(job.row(job.word)), builder.tuning
     strip_count = ceil_div(row_words, THREADS)
-    strip_words = ceil_div(row_words, strip_count)
+    strip_words, words = ceil_div(row_words, strip_count), job.slot_count * row_words
     # A span holds a run for each thread, as far as the blocks stay many.
-    busy = min(THREADS * mean_run(job), job.slot_count * row_words // builder.enough_blocks)
-    span = max(tuning.rows_block_words, busy) // strip_words
-    span = max(tuning.least_span, min(span, tuning.rows_span))
+    busy = min(THREADS * mean_run(job), words // builder.enough_blocks)
+    least = min(tuning.rows_block_words, words // (2 * builder.hardware.multiprocessors))
+    span = max(tuning.least_span, min(max(least, busy) // strip_words, tuning.rows_span))
     # A run may take as long as the rest of the call before it is worth a block to itself.
-    affordable = job.slot_count * row_words * job.word // tuning.rows_bytes_per_step
+    affordable = words * job.word // tuning.rows_bytes_per_step
     longest_run = max(tuning.rows_longest_run, min(affordable, _MOST_ROWS_IN_A_RUN))
+    # Neighbouring threads read a wide row better than the lanes of a tree do.
+    is_narrow = row_words * job.word < tuning.narrow_row_bytes
+    longest_alone = tuning.rows_longest_alone if is_narrow else longest_run
     scatter = _sorted(builder, job, job.word, span, longest_run)
-    args = FoldRowsArgs(scatter, row_words, divisor(strip_count), divisor(strip_words))
-    blocks = ceil_div(job.slot_count, span) * strip_count
+    unowned = Owners(divisor(1), 0, 0, 0, KeyMaker(0, NO_INDICES, nest([], 2)))
     shared_bytes = (span + longest_run) * _ROW_OFFSET_BYTES
+    _fold_rows(builder, job, scatter, strip_words, longest_alone, unowned, shared_bytes)
+    _fold_long_runs(builder, job, scatter)
+
+
+def fold_short_lists(builder: Builder, job: ScatterMap) -> None:
+    """One launch of fold_rows, whose blocks read whole lists and sort the slots that they own."""
+    tuning, length, row_words = builder.tuning, job.list_length, index_maps.size(job.row(job.word))
+    lists = max(1, min(2 * THREADS // (length * row_words), _MOST_OWNED_SLOTS // length))
+    span = min(lists * length, job.slot_count)
+    # Every block of a span reads all its indices, so their count does not grow with the list.
+    wanted = builder.hardware.multiprocessors * tuning.few_percent_of_device // 100
+    spreading = min(ceil_div(wanted, ceil_div(job.slot_count, span)), span * row_words // WARP)
+    needed = min(row_words * job.word // tuning.few_bytes_per_index, span * row_words // THREADS)
+    blocks = max(1, spreading, needed)
+    # Narrow strips share a hot row among the blocks.
+    strip_words = min(row_words, round_up(ceil_div(row_words, blocks), _LINE_BYTES // job.word))
+    owner_count = max(1, blocks // ceil_div(row_words, strip_words))
+
+    slots = [*((True, axis) for axis in job.batch), *((False, axis) for axis in job.listed)]
+    numbers = numbering.in_memory_order(slots, job.reader)
+    keys = SortedKeys(0, True, job.slot_count, numbers.count)
+    scatter = _scatter(job, numbers, job.word, keys, 0, span)
+    keys_at, positions_at = span * _ROW_OFFSET_BYTES, span * (_ROW_OFFSET_BYTES + _KEY_BYTES)
+    owners = Owners(divisor(owner_count), length > 1, keys_at, positions_at, _sorting(numbers).maker)
+    shared_bytes = positions_at + span * _POSITION_BYTES
+    _fold_rows(builder, job, scatter, strip_words, tuning.rows_longest_alone, owners, shared_bytes)
+
+
+def _fold_rows(
+    builder: Builder,
+    job: ScatterMap,
+    scatter: SortedScatter,
+    strip_words: int,
+    longest_alone: int,
+    owners: Owners,
+    shared_bytes: int,
+) -> None:
+    row_words = index_maps.size(job.row(job.word))
+    strips = divisor(ceil_div(row_words, strip_words)), divisor(strip_words)
+    args = FoldRowsArgs(scatter, row_words, *strips, longest_alone, job.divides, owners)
+    blocks = ceil_div(job.slot_count, scatter.span) * owners.count.value * strips[0].value
     builder.launch("fold_rows", (job.fold_name, word_name(job.word)), blocks, args, shared_bytes)
-    _fold_long_runs(builder, job, scatter)
-
-
-def sum_runs(builder: Builder, job: ScatterMap, fold: Fold) -> None:
-    row_items, tuning = index_maps.size(job.row(fold.part_size)), builder.tuning
-    strip_count = ceil_div(row_items, THREADS)
-    strip_items = ceil_div(row_items, strip_count)
-    # The lanes that a narrow row leaves idle share its terms.
-    lanes = min(ceil_div(WARP, row_items), ceil_div(mean_run(job), tuning.sums_lane_terms))
-    team_shift = ceil_log2(lanes)
-    span = min(tuning.sums_span, job.slot_count // ceil_div(builder.enough_blocks, strip_count))
-    span = max(tuning.least_span, min(tuning.sums_span, THREADS // strip_items), span)
-    scatter = _sorted(builder, job, fold.part_size, span, tuning.rows_longest_run << team_shift)
-    strips = divisor(strip_count), divisor(strip_items)
-    args = SumRunsArgs(scatter, row_items, *strips, team_shift, fold.reduction == "mean")
-    builder.launch("sum_runs", (job.fold_name,), ceil_div(job.slot_count, span) * strip_count, args)
-    _fold_long_runs(builder, job, scatter)
 
 
 def _sorted(builder: Builder, job: ScatterMap, word: int, span: int, longest: int) -> SortedScatter:
     numbers = _cheapest_numbering(builder, job)
     sorting = _sorting(numbers)
     # Carrying the updates through the sort spares reading them back at random.
-    if job.has_dense_scalar_rows and not sorting.fits_a_block(builder.tuning):
+    if job.has_dense_scalar_rows and not sorting.takes_one_launch(builder):
         sorting = sorting._replace(carried=job.updates, carried_size=word)
     keys, payloads = sort(builder, sorting)
+    scatter = _scatter(job, numbers, word, keys, payloads, span)
+    if sorting.carried:
+        scatter = scatter._replace(updates=Source(payloads, 0, 0), carried=True)
     # An overwrite reads only the end of a run, however long.
     if job.writing.fold and job.list_length > longest:
         probes = round_up(ceil_div(keys.count, longest), _MARKS_PER_LOAD)
         marks, runs = builder.scratch(probes), builder.scratch(probes * _RUN_BYTES)
-        long_runs = LongRuns(marks, runs, probes, divisor(longest))
-    else:
-        long_runs = LongRuns(0, 0, 0, divisor(job.list_length))
+        scatter = scatter._replace(long_runs=LongRuns(marks, runs, probes, divisor(longest)))
+    return scatter
+
+
+def _scatter(
+    job: ScatterMap, numbers: Numbering, word: int, keys: SortedKeys, payloads: Pointer, span: int
+) -> SortedScatter:
     return SortedScatter(
         out=job.out.address,
         updates=job.updates.source,
         include_self=job.writing.include_self,
         keys=keys,
         payloads=payloads,
-        carried=sorting.carried is not None,
+        carried=False,
         span=span,
-        long_runs=long_runs,
+        long_runs=LongRuns(0, 0, 0, divisor(job.list_length)),
         places=nest(numbers.places, 1),
         slots=nest(index_maps.only(numbers.loop, 2), 1),
         row=nest(job.row(word), 2),
@@ -163,8 +205,8 @@ def _fold_long_runs(builder: Builder, job: ScatterMap, scatter: SortedScatter) -
     row = job.row(fold.part_size)
     strips = strips_of(fold, index_maps.size(row), builder.tuning.long_strip_bytes)
     pieces, piece_blocks = pieces_of(builder, fold, strips, job.slot_count)
-    by_item, divides = scatter._replace(row=nest(row, 2)), fold.reduction == "mean"
-    args = FoldLongRunsArgs(by_item, strips, pieces, folds_pieces=False, divides=divides)
+    by_item = scatter._replace(row=nest(row, 2))
+    args = FoldLongRunsArgs(by_item, strips, pieces, folds_pieces=False, divides=job.divides)
     if piece_blocks:
         ahead = args._replace(folds_pieces=True)
         builder.launch("fold_long_runs", (job.fold_name,), piece_blocks, ahead)

@@ -24,12 +24,12 @@ def is_order_free(fold: Fold) -> bool:
 def fold_word(fold: Fold, widest: int) -> int:
     """One number or a full vector of them, so that each reduction compiles only twice.
 
-    A vector stops at 8 numbers, and at 1 for an integer mean or an exact sum, to keep states in
-    registers.
+    A vector stops at 8 numbers, and at 1 for an integer mean or an exact sum of doubles, to keep
+    states in registers.
     """
     is_integer_mean = fold.reduction == "mean" and fold.kind in ("int", "uint")
     vector = min(16, 8 * fold.part_size)
-    has_large_state = is_integer_mean or fold.needs_exact_sum
+    has_large_state = is_integer_mean or (fold.needs_exact_sum and fold.part_size == 8)
     return vector if widest >= vector and not has_large_state else fold.part_size
 
 

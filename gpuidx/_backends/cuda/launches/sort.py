@@ -7,12 +7,15 @@ from gpuidx._backends.cuda.launch_plan import OFFSETS, OUT, Builder, Operand
 from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
 from gpuidx._backends.cuda.structs import (
     THREADS,
+    WARP,
     Digit,
     Indices,
     KeyMaker,
     Pointer,
     RadixPass,
+    Slot,
     SortedKeys,
+    SortedOut,
     nest,
 )
 from gpuidx._backends.cuda.tuning import Tuning
@@ -21,17 +24,26 @@ from gpuidx._backends.index_maps import Axes
 
 TILE_KEYS = 16 * THREADS
 SCAN_DIGITS = 8
-_KEYS_PER_SECTOR = 8
+LOW_KEY_BYTES = 2
+_SECTOR_BYTES = 32
+_RANGE_KEYS, _RANGE_WARPS = 256, 32
+_RANGE_COUNTER_BYTES, _KEPT_SLOT_BYTES = 17 * 1024, 4
 _POSITION_BYTES = _COUNT_BYTES = 4
 
 
 class RadixBlockArgs(NamedTuple):
-    sorted_keys: Pointer
-    sorted_positions: Pointer
-    widens: int
+    sorted: SortedOut
     key_count: int
     lowest: Digit
     highest: Digit
+    maker: KeyMaker
+
+
+class RadixRangesArgs(NamedTuple):
+    sorted: SortedOut
+    key_starts: Pointer
+    key_count: int
+    stretch: int
     maker: KeyMaker
 
 
@@ -57,6 +69,7 @@ class RadixMoveArgs(NamedTuple):
     sorted_keys: Pointer
     sorted_payloads: Pointer
     widens: int
+    narrows: int
     digit_starts: Pointer
     totals: Pointer
     radix: RadixPass
@@ -73,10 +86,12 @@ class Sorting(NamedTuple):
     slots: Axes  # with the strides of the keys and of the indices
     reader: Indices  # steps through keys
     key_count: int  # that places have. It is itself the key of ignored slots.
-    lowest_bit: int = 0  # those below are in order already
+    lowest_bit: int = 0  # those below need no sorting
     carried: Operand | None = None  # flat values to sort with the keys, in place of positions
     carried_size: int = _POSITION_BYTES
     is_group: bool = False  # whether the positions are the call's result
+    starts: Pointer = 0  # for where each key starts, which only some sorts find
+    narrows: bool = False  # whether one pass leaves only the keys' low bytes
 
     def digits(self, tuning: Tuning) -> list[Digit]:
         """The highest digit has one value more than its bits allow, if the ignored key needs it."""
@@ -94,14 +109,28 @@ class Sorting(NamedTuple):
     def fits_a_block(self, tuning: Tuning) -> bool:
         return index_maps.size(self.slots) <= tuning.block_sort_keys and not self.is_wide(tuning)
 
+    def fits_ranges(self, builder: Builder) -> bool:
+        """Whether radix_ranges can sort it, and would spare a pass."""
+        tuning, count = builder.tuning, index_maps.size(self.slots)
+        return (
+            count <= tuning.ranges_slots
+            and self.key_count <= tuning.ranges_keys
+            and len(self.digits(tuning)) > 1
+            and _RANGE_COUNTER_BYTES + _kept_bytes(count) <= builder.hardware.shared_bytes
+            and not self.is_wide(tuning)
+        )
+
+    def takes_one_launch(self, builder: Builder) -> bool:
+        return self.fits_ranges(builder) or self.fits_a_block(builder.tuning)
+
     @property
     def maker(self) -> KeyMaker:
         return KeyMaker(self.key_count, self.reader, nest(self.slots, 2))
 
 
 def sort(builder: Builder, job: Sorting) -> tuple[SortedKeys, Pointer]:
-    """Give the sorted keys, and the payloads that went with them. One block carries nothing."""
-    method = _sort_in_a_block if job.fits_a_block(builder.tuning) else _sort_in_passes
+    """Give the sorted keys, and the payloads that went with them. One launch carries nothing."""
+    method = _sort_in_one_launch if job.takes_one_launch(builder) else sort_in_passes
     keys, payloads = method(builder, job)
     wide = job.is_wide(builder.tuning)
     return SortedKeys(keys, wide, index_maps.size(job.slots), job.key_count), payloads
@@ -114,34 +143,52 @@ def group(builder: Builder, index: Operand, reader: Indices, size: int) -> None:
             index_maps.axes_of(index.shape, (0,) * len(index.shape), index.strides)
         )
         job = Sorting(slots, reader.stepping(1), size, is_group=True)
+        is_one_pass = not job.fits_a_block(tuning) and len(job.digits(tuning)) == 1
+        if is_one_pass or job.fits_ranges(builder):
+            sort(builder, job._replace(starts=OFFSETS))
+            return
         keys, _ = sort(builder, job)
-        if not job.fits_a_block(tuning) and len(job.digits(tuning)) == 1:
-            return  # where the digits start is where the groups do
     args = FindOffsetsArgs(keys.data, index.size, size, OFFSETS)
     key_type = "u64" if keys.wide else "u32"
     builder.launch("find_offsets", (key_type,), ceil_div(size + 1, THREADS), args)
 
 
-def _sort_in_a_block(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
+def _sort_in_one_launch(builder: Builder, job: Sorting) -> tuple[Slot, Pointer]:
     count, digits = index_maps.size(job.slots), job.digits(builder.tuning)
     keys = builder.scratch(count * 4)
     positions = OUT if job.is_group else builder.scratch(count * _POSITION_BYTES)
-    args = RadixBlockArgs(keys, positions, job.is_group, count, digits[0], digits[-1], job.maker)
-    builder.launch("radix_block", (), 1, args)
+    out = SortedOut(keys, positions, job.is_group)
+    if job.fits_ranges(builder):
+        args = RadixRangesArgs(out, job.starts, count, _stretch(count), job.maker)
+        blocks = job.key_count // _RANGE_KEYS + 1
+        builder.launch("radix_ranges", (), blocks, args, _kept_bytes(count), _RANGE_WARPS * WARP)
+    else:
+        builder.launch(
+            "radix_block", (), 1, RadixBlockArgs(out, count, digits[0], digits[-1], job.maker)
+        )
     return keys, positions
 
 
-def _sort_in_passes(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
+def _stretch(count: int) -> int:
+    return round_up(ceil_div(count, _RANGE_WARPS), WARP)
+
+
+def _kept_bytes(count: int) -> int:
+    return _RANGE_WARPS * _stretch(count) * _KEPT_SLOT_BYTES
+
+
+def sort_in_passes(builder: Builder, job: Sorting) -> tuple[Slot, Pointer]:
     tuning = builder.tuning
     count, digits = index_maps.size(job.slots), job.digits(tuning)
     key_size = 8 if job.is_wide(tuning) else 4
     key_type, payload_type = word_name(key_size), word_name(job.carried_size)
     # With few chunks, each block can sum their counts for itself, which saves a launch a pass.
     scans = count > tuning.unscanned_chunks * TILE_KEYS
-    chunk_keys = _chunk_keys(tuning, count, digits[0], scans)
+    sorted_key_size = LOW_KEY_BYTES if job.narrows else key_size
+    chunk_keys = _chunk_keys(tuning, count, digits[0], scans, sorted_key_size)
     chunks = ceil_div(count, chunk_keys)
 
-    keys, sorted_keys = (builder.scratch(count * key_size) for _ in range(2))
+    keys, sorted_keys = (builder.scratch(count * size) for size in (key_size, sorted_key_size))
     buffer_count = min(2, len(digits) - job.is_group)
     buffers = [builder.scratch(count * job.carried_size) for _ in range(buffer_count)]
     count_bytes = (digits[0].count + 1) * _COUNT_BYTES
@@ -165,7 +212,8 @@ def _sort_in_passes(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
             sorted_keys=sorted_keys,
             sorted_payloads=OUT if is_result else buffers[number % 2],
             widens=is_result,
-            digit_starts=OFFSETS if is_result and not number else 0,
+            narrows=job.narrows,
+            digit_starts=job.starts,
             totals=totals,
             radix=radix,
         )
@@ -174,10 +222,11 @@ def _sort_in_passes(builder: Builder, job: Sorting) -> tuple[Pointer, Pointer]:
     return keys, payloads
 
 
-def _chunk_keys(tuning: Tuning, count: int, digit: Digit, scans: bool) -> int:
+def _chunk_keys(tuning: Tuning, count: int, digit: Digit, scans: bool, key_size: int) -> int:
     if scans:
         # A digit's keys leave a tile together, and should fill a sector.
-        keys = max(ceil_div(count, tuning.most_chunks), _KEYS_PER_SECTOR * (digit.count - 1))
+        filling = min(TILE_KEYS, _SECTOR_BYTES // min(key_size, 4) * (digit.count - 1))
+        keys = max(ceil_div(count, tuning.most_chunks), filling)
     else:
         keys = ceil_div(count, tuning.unscanned_chunks)
     keys = max(keys, tuning.least_chunk_keys)

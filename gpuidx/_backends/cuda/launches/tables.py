@@ -1,12 +1,13 @@
-"""fold_tables and merge_tables: two launches for an order-free fold into few places."""
+"""fold_tables and merge_tables: order-free folds in shared memory, after at most one partition."""
 
 from typing import NamedTuple
 
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
-from gpuidx._backends.cuda.launch_plan import Builder
-from gpuidx._backends.cuda.launches import numbering
+from gpuidx._backends.cuda.launch_plan import Builder, Operand
+from gpuidx._backends.cuda.launches import checks, numbering
 from gpuidx._backends.cuda.launches.maps import ScatterMap
+from gpuidx._backends.cuda.launches.numbering import Numbering
 from gpuidx._backends.cuda.launches.sizes import (
     ceil_div,
     ceil_log2,
@@ -15,39 +16,40 @@ from gpuidx._backends.cuda.launches.sizes import (
     round_up,
     state_size,
 )
+from gpuidx._backends.cuda.launches.sort import LOW_KEY_BYTES, Sorting, sort_in_passes
 from gpuidx._backends.cuda.structs import (
     THREADS,
     WARP,
-    Indices,
+    Buckets,
     Nest,
     Pointer,
     Source,
+    Strips,
     Tables,
+    divisor,
     nest,
 )
 from gpuidx._backends.fold_names import word_name
+from gpuidx._backends.index_maps import Axis
+from gpuidx._rules.modes import DROP
 
 _WARPS = THREADS // WARP
 _ROUND_ITEMS = 8 * THREADS
-_COUNT_BYTES = 4
+_START_BYTES = 8
 _MOST_ITEMS = 2**31 - 1
 
 
 class FoldTablesArgs(NamedTuple):
-    updates: Source
-    item_count: int
-    cell_bits: int
-    marks_at: int
     tables: Tables
-    indices: Indices
-    items: Nest
+    marks_at: int
 
 
 class MergeTablesArgs(NamedTuple):
     out: Pointer
     include_self: int
+    strips: Strips
     tables: Tables
-    cells: Nest
+    places: Nest
 
 
 class WarpTable(NamedTuple):
@@ -55,8 +57,17 @@ class WarpTable(NamedTuple):
     word: int
     cell_count: int
     state_size: int
-    marks_at: int
-    shared_bytes: int  # for those of all a block's warps
+    mark_size: int
+    is_bucket: bool = False  # rather than all the cells
+
+    @property
+    def marks_at(self) -> int:
+        return round_up(_WARPS * self.cell_count * self.state_size, WIDEST_WORD)
+
+    @property
+    def shared_bytes(self) -> int:
+        """For those of all a block's warps."""
+        return self.marks_at + _WARPS * self.cell_count * self.mark_size
 
 
 def table_of(builder: Builder, job: ScatterMap) -> WarpTable | None:
@@ -67,44 +78,90 @@ def table_of(builder: Builder, job: ScatterMap) -> WarpTable | None:
     cells = index_maps.size(job.batch) * numbering.places_per_list(job) * row_items
     if (
         (fold and not is_order_free(fold))
-        or not 0 < cells <= tuning.table_cells
+        or not cells
         or row_items > tuning.table_row_items
         or job.slot_count * row_items > _MOST_ITEMS
     ):
         return None
     name = job.fold_name if fold else f"Latest<{word_name(word)}>"
     size = state_size(fold) if fold else 2 * max(4, word)
-    marks_at = round_up(_WARPS * cells * size, WIDEST_WORD)
-    table = WarpTable(
-        name, word, cells, size, marks_at, marks_at + _WARPS * cells * mark_size(fold)
+    table = WarpTable(name, word, cells, size, mark_size(fold))
+    if cells <= tuning.table_cells and table.shared_bytes <= builder.hardware.shared_bytes:
+        return table
+    bucket_cells = max(WARP, 1 << ceil_log2(ceil_div(cells, 1 << tuning.digit_bits)))
+    table = table._replace(cell_count=bucket_cells, is_bucket=True)
+    # Every cell of every table is cleared and read, which only dense updates repay.
+    is_dense = job.slot_count >= max(tuning.buckets_least_slots, tuning.buckets_mean_run * cells)
+    fits = (
+        bucket_cells <= tuning.bucket_cells and table.shared_bytes <= builder.hardware.shared_bytes
     )
-    return table if table.shared_bytes <= builder.hardware.shared_bytes else None
+    return table if is_dense and fits and job.has_dense_scalar_rows else None
 
 
 def fold_tables(builder: Builder, job: ScatterMap, table: WarpTable) -> None:
     row = [(True, axis) for axis in job.window.in_words(table.word)]
     numbers = numbering.in_memory_order(job.slots + row, job.reader)
-    items, cells, hardware = index_maps.size(numbers.loop), table.cell_count, builder.hardware
+    updates, items = job.updates.source, numbers
+    if table.is_bucket:
+        buckets, updates, items = _parted(builder, job, table, numbers)
+        table_count = buckets.count + buckets.item_count // buckets.piece_items.value
+    else:
+        buckets = _one_bucket(builder, table, index_maps.size(numbers.loop))
+        table_count = ceil_div(buckets.item_count, buckets.piece_items.value)
+    cells = table_count * table.cell_count
+    tables = Tables(
+        states=builder.scratch(cells * table.state_size),
+        marks=builder.scratch(cells * table.mark_size),
+        cell_count=table.cell_count,
+        divides=job.divides,
+        buckets=buckets,
+        updates=updates,
+        indices=items.reader,
+        items=nest(index_maps.merged(items.loop), 3),
+    )
+    folding = FoldTablesArgs(tables, table.marks_at)
+    builder.launch("fold_tables", (table.fold_name,), table_count, folding, table.shared_bytes)
+    blocks = ceil_div(numbers.count, WARP)
+    strips = Strips(numbers.count, divisor(blocks), ceil_log2(WARP))
+    places = nest(numbers.places, 1)
+    merging = MergeTablesArgs(job.out.address, job.writing.include_self, strips, tables, places)
+    builder.launch("merge_tables", (table.fold_name,), blocks, merging)
+
+
+def _one_bucket(builder: Builder, table: WarpTable, item_count: int) -> Buckets:
+    tuning, hardware = builder.tuning, builder.hardware
     resident = min(
-        builder.tuning.table_blocks_per_multiprocessor, hardware.shared_bytes // table.shared_bytes
+        tuning.table_blocks_per_multiprocessor, hardware.shared_bytes // table.shared_bytes
     )
     blocks = min(
         resident * hardware.multiprocessors,
-        ceil_div(items, _ROUND_ITEMS),
-        builder.tuning.table_scratch_bytes // (cells * (table.state_size + _COUNT_BYTES)),
+        tuning.table_scratch_bytes // (table.cell_count * (table.state_size + table.mark_size)),
     )
-    states, counts = (builder.scratch(blocks * cells * n) for n in (table.state_size, _COUNT_BYTES))
-    tables = Tables(states, counts, blocks, cells)
-    folding = FoldTablesArgs(
-        updates=job.updates.source,
-        item_count=items,
-        cell_bits=ceil_log2(cells),
-        marks_at=table.marks_at,
-        tables=tables,
-        indices=numbers.reader,
-        items=nest(index_maps.merged(numbers.loop), 3),
+    piece_items = round_up(ceil_div(item_count, blocks), _ROUND_ITEMS)
+    return Buckets(0, 1, item_count, ceil_log2(max(WARP, table.cell_count)), divisor(piece_items))
+
+
+def _parted(
+    builder: Builder, job: ScatterMap, table: WarpTable, numbers: Numbering
+) -> tuple[Buckets, Source, Numbering]:
+    """Part the updates by bucket. Give them too, with the low bytes of their keys as indices."""
+    count, cell_shift = job.slot_count, ceil_log2(table.cell_count)
+    bucket_count = (numbers.count >> cell_shift) + 1
+    starts = builder.scratch(bucket_count * _START_BYTES)
+    sorting = Sorting(
+        index_maps.only(numbers.loop, 0, 1),
+        numbers.reader,
+        numbers.count,
+        lowest_bit=cell_shift,
+        carried=job.updates,
+        carried_size=table.word,
+        starts=starts,
+        narrows=True,
     )
-    builder.launch("fold_tables", (table.fold_name,), blocks, folding, table.shared_bytes)
-    places = nest(numbers.places, 1)
-    merging = MergeTablesArgs(job.out.address, job.writing.include_self, tables, places)
-    builder.launch("merge_tables", (table.fold_name,), ceil_div(cells, _WARPS), merging)
+    keys, values = sort_in_passes(builder, sorting)
+    low_keys = Operand(keys, (count,), (LOW_KEY_BYTES,), LOW_KEY_BYTES, "u", 0, False)
+    reader = checks.indices_of(low_keys, (1 << 8 * LOW_KEY_BYTES,), False, DROP).stepping(1)
+    items = Numbering([Axis(count, (0, LOW_KEY_BYTES, table.word))], reader, numbers.places)
+    piece_items = max(builder.tuning.least_piece_items, count // (2 * builder.enough_blocks))
+    buckets = Buckets(starts, bucket_count, count, cell_shift, divisor(piece_items))
+    return buckets, Source(values, 0, 0), items

@@ -49,12 +49,15 @@ class PanelSteps(NamedTuple):
 
 class ScatterTilesArgs(NamedTuple):
     x: Pointer
+    copies: int
     out: Pointer
     updates: Source
     include_self: int
+    divides: int
     line_count: int
+    line_length: int
     tile_lines: int
-    list_length: int
+    list_length: Divisor
     stage_length: int
     places: Panel
     stage: Panel
@@ -96,6 +99,7 @@ class Lines(NamedTuple):
     across: Axis  # the axis whose neighbouring lines share a tile
     along: Axis  # the list; for `out` and x, the steps from place to place
     length: int  # places in a line
+    part_length: int  # of those in one tile
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -137,27 +141,46 @@ def lines_of(builder: Builder, job: ScatterMap, x: Operand | None) -> Lines | No
     list_length, (_, *list_steps) = job.listed[0] if job.listed else Axis(1, (0, 0, 0))
     (indexed,) = indexing.indexed
     along = Axis(list_length, (out.strides[indexed], *list_steps, initial.strides[indexed]))
-    lines = Lines(x, word, outer, across, along, length)
-    fits = _tile(job, lines, lines.fewest_in_tile).size <= builder.hardware.shared_bytes
-    return lines if fits and lines.count <= MOST_BLOCKS else None
+    return _in_parts(builder, job, Lines(x, word, outer, across, along, length, length))
+
+
+def _in_parts(builder: Builder, job: ScatterMap, lines: Lines) -> Lines | None:
+    """Cut lines until they fit, or further where multiprocessors would be idle."""
+    tuning, hardware = builder.tuning, builder.hardware
+    idle = hardware.multiprocessors * lines.fewest_in_tile // lines.count
+    parts = max(1, min(idle, lines.length // tuning.tiles_least_part))
+    while lines.count * parts <= MOST_BLOCKS:
+        cut = lines._replace(part_length=ceil_div(lines.length, parts))
+        if _tile(job, cut, cut.fewest_in_tile).size <= hardware.shared_bytes:
+            return cut
+        if parts >= tuning.tiles_most_parts:
+            break
+        parts += 1
+    return None
 
 
 def scatter_tiles(builder: Builder, job: ScatterMap, lines: Lines) -> None:
     across, along = lines.across, lines.along
     tile = _with_enough_threads(builder, job, lines, _largest_tile(builder, job, lines))
-    tiles = [Axis(extent, (*strides, 0)) for extent, strides in lines.outer]
-    steps = (*(stride * tile.lines for stride in across.strides), tile.lines)
+    tiles = [Axis(extent, (*strides, 0, 0)) for extent, strides in lines.outer]
+    steps = (*(stride * tile.lines for stride in across.strides), tile.lines, 0)
     tiles.append(Axis(ceil_div(across.extent, tile.lines), steps))
+    if (part := lines.part_length) < lines.length:
+        steps = along.strides[0] * part, 0, 0, along.strides[3] * part, 0, part
+        tiles.append(Axis(ceil_div(lines.length, part), steps))
     out_steps, index_steps, update_steps, x_steps = map(PanelSteps, across.strides, along.strides)
     warp_bits = ceil_log2(tile.threads // WARP)
     args = ScatterTilesArgs(
-        x=lines.x.address if lines.x else 0,
+        x=(lines.x or job.out).address,
+        copies=lines.x is not None,
         out=job.out.address,
         updates=job.updates.source,
         include_self=job.writing.include_self,
+        divides=job.divides,
         line_count=across.extent,
+        line_length=lines.length,
         tile_lines=tile.lines,
-        list_length=along.extent,
+        list_length=divisor(along.extent),
         stage_length=tile.stage_length,
         places=tile.places,
         stage=tile.stage,
@@ -172,7 +195,7 @@ def scatter_tiles(builder: Builder, job: ScatterMap, lines: Lines) -> None:
         index_steps=index_steps,
         update_steps=update_steps,
         indices=job.reader.stepping(1),
-        tiles=nest(tiles, 5),
+        tiles=nest(tiles, 6),
     )
     name = fold_name(job.writing.fold, lines.word)
     builder.launch("scatter_tiles", (name,), index_maps.size(tiles), args, tile.size, tile.threads)
@@ -195,10 +218,12 @@ def _largest_tile(builder: Builder, job: ScatterMap, lines: Lines) -> Tile:
 def _with_enough_threads(builder: Builder, job: ScatterMap, lines: Lines, tile: Tile) -> Tile:
     """Double them where tiles are so large or so few that a multiprocessor would hold too few."""
     multiprocessors, shared_bytes = builder.hardware.multiprocessors, builder.hardware.shared_bytes
-    tiles_each = ceil_div(lines.count, tile.lines * multiprocessors)
-    work = tile.lines * max(lines.along.extent, lines.length)
+    parts, fold = ceil_div(lines.length, lines.part_length), job.writing.fold
+    tiles_each = ceil_div(lines.count * parts, tile.lines * multiprocessors)
+    work = tile.lines * max(lines.along.extent, lines.part_length)
+    most = _MOST_THREADS // 2 if fold and fold.needs_exact_sum else _MOST_THREADS
     while (
-        tile.threads < _MOST_THREADS
+        tile.threads < most
         and tile.threads * _STAGE_LOADS < work
         and tile.threads * min(tiles_each, shared_bytes // tile.size) < builder.tuning.tiles_threads
         and (larger := _tile(job, lines, tile.lines, 2 * tile.threads)).size <= shared_bytes
@@ -214,7 +239,7 @@ def _tile(job: ScatterMap, lines: Lines, count: int, threads: int = THREADS) -> 
     # The stage is walked as the updates lie, or as the indices do if those are broadcast.
     operand = 2 if lines.across.strides[2] and lines.along.strides[2] else 1
     across_first = abs(lines.across.strides[operand]) < abs(lines.along.strides[operand])
-    places = _panel(count, lines.length, lines.are_columns)
+    places = _panel(count, lines.part_length, lines.are_columns)
     stage = _panel(count, stage_length, across_first)
 
     def after(start: int, cells: int, cell_size: int) -> int:

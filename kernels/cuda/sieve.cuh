@@ -1,0 +1,58 @@
+// Teams for the second reading of sums in a table, whose terms lie unsorted among all the others.
+//
+// Each lane of a warp has one cell. The warp reads the updates again, and hands each to its lane:
+//   items.read_for_lanes(first, end, lanes, terms)
+// reads the positions `first + i * kWarpSize + lane`, and gives kWarpSize or more for no lane.
+#pragma once
+#include "exact_sums.cuh"
+
+constexpr int kSieveLoads = 4;
+constexpr u32 kSieveStep = kSieveLoads * kWarpSize;
+
+// The lanes that name this one.
+DEVICE u32 givers_of(u32 named) {
+  u32 givers = __ballot_sync(kAllLanes, named < kWarpSize);
+#pragma unroll
+  for (u32 bit = 1; bit < kWarpSize; bit *= 2) {
+    givers &= __ballot_sync(kAllLanes, named & bit) ^ (lane_id() & bit ? 0 : kAllLanes);
+  }
+  return givers;
+}
+
+template <class Format, class Items>
+DEVICE void sift(Tally<DigitSum>& total, const DigitTerms<Format, Items>& digits, Range range,
+                 u32 step) {
+#pragma unroll 1
+  for (u64 first = range.begin; first < range.end; first += step) {
+    u32 lanes[kSieveLoads];
+    typename Format::Bits terms[kSieveLoads];
+    digits.terms.read_for_lanes(first, range.end, lanes, terms);
+#pragma unroll
+    for (int i = 0; i < kSieveLoads; ++i) {
+      if (!__any_sync(kAllLanes, lanes[i] < kWarpSize)) continue;
+      const u32 givers = givers_of(lanes[i]), peers = shuffle(givers, lanes[i]);
+      const DigitTotal sum =
+          fold_peers<DigitSum>(digits.digit_of(terms[i]), lanes[i] < kWarpSize ? peers : 0);
+      const DigitTotal given = shuffle(sum, __ffs(givers) - 1);
+      if (givers) total.add(given, 0);
+    }
+  }
+}
+
+struct WarpSieve {
+  DEVICE bool leads() const { return true; }
+  DEVICE bool any(bool own) const { return __any_sync(kAllLanes, own); }
+  template <class Digits>
+  DEVICE void fold(Tally<DigitSum>& total, const Digits& digits, Range range) const {
+    sift(total, digits, range, kSieveStep);
+  }
+};
+
+// All the warps have the same cells, and share the updates.
+struct BlockSieve : WholeBlock {
+  template <class Digits>
+  DEVICE void fold(Tally<DigitSum>& total, const Digits& digits, Range range) const {
+    sift(total, digits, {range.begin + warp_id() * kSieveStep, range.end}, kWarps * kSieveStep);
+    total_columns(total, strips);
+  }
+};
