@@ -146,7 +146,8 @@ __global__ void __launch_bounds__(kThreads, kIsExact<Fold> ? 2 : 3)
     constexpr u32 kWarpShift = 5;
 #pragma unroll 1
     for (u32 team_shift = 0; team_shift <= kWarpShift; team_shift += kWarpShift) {
-      if (!__syncthreads_or(fold_runs<Fold, Word>(args, block, team_shift))) break;
+      const bool left_one = fold_runs<Fold, Word>(args, block, team_shift);
+      if (!__syncthreads_or(left_one)) break;
     }
   } else {
     fold_runs<Fold, Word>(args, block, 0);
