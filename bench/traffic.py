@@ -75,22 +75,22 @@ def _cache_write(put: Put) -> Trial:
 
 
 def _add_elements(
-    put: Put, shape: tuple[int, int], index_shape: tuple[int, int], axis: int
+    put: Put, shape: tuple[int, int], index_shape: tuple[int, int], axis: int, exact: bool = True
 ) -> Trial:
     x, updates = put(_values(*shape)), put(_values(*index_shape))
     indices = put(_indices(shape[axis], *index_shape))
     return Trial(
         lambda: gpuidx.scatter_elements(
-            x, indices, updates, axis=axis, reduction="add", mode="drop"
+            x, indices, updates, axis=axis, reduction="add", exact=exact, mode="drop"
         ),
         2 * x.nbytes + indices.nbytes + updates.nbytes,
         indices.size,
     )
 
 
-def _long_lines(put: Put, count: int) -> Trial:
+def _long_lines(put: Put, count: int, exact: bool) -> Trial:
     """A few lines stand for many, since each has a block to itself."""
-    job = _add_elements(put, (count, 32_000), (count, 32_000), 1)
+    job = _add_elements(put, (count, 32_000), (count, 32_000), 1, exact)
     return job._replace(run=tuning.override(tiles_many_lines=count)(job.run))
 
 
@@ -189,7 +189,8 @@ WORKLOADS: dict[str, Callable[[Put], Trial]] = {
     "mask, 2**20 set to a scalar": lambda p: _scalar(p, np.zeros(2**22, bool), 2**20, None),
     "overwrite, 8,192 rows of 2 KB": lambda p: _prefill(p, 8192),
     "overwrite, 32,768 rows of 2 KB": lambda p: _prefill(p, 32_768),
-    "scatter_elements add, lines of 32,000": lambda p: _long_lines(p, 8),
+    "scatter_elements add, lines of 32,000": lambda p: _long_lines(p, 8, exact=True),
+    "scatter_elements add, lines of 32,000, in order": lambda p: _long_lines(p, 8, exact=False),
     "pool, 32 segments of 2,048 x 128": lambda p: _segments(p, [2048] * 32, 128),
     "one segment of 50k x 64 among 5,000": lambda p: _segments(
         p, [4] * 2000 + [50_000] + [4] * 3000, 64

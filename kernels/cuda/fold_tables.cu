@@ -57,7 +57,14 @@ __global__ void __launch_bounds__(kThreads, 2)
   using State = typename Fold::State;
   extern __shared__ u128 shared[];
   const Tables& tables = args.tables;
-  const Range piece = piece_of(tables.buckets, blockIdx.x);
+  Range& found = *reinterpret_cast<Range*>(shared);
+  if (warp_id() == 0) {
+    const Range piece = piece_of(tables.buckets, blockIdx.x);
+    if (lane_id() == 0) found = piece;
+  }
+  __syncthreads();
+  const Range piece = found;
+  __syncthreads();
   if (piece.begin >= piece.end) return;
 
   State* const states = reinterpret_cast<State*>(shared);

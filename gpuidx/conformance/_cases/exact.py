@@ -19,6 +19,8 @@ _FOLDS = [
     *itertools.product(("int32", "int64", "uint32", "uint64"), ["mean"]),
 ]
 _SOME_FOLDS = [("float32", "add"), ("float64", "mean")]
+# Sends a small call to the sort, or to buckets.
+_UNTILED = {"tiles_row_bytes": 0, "few_folded": 0, "table_cells": 0}
 
 # How many values each place gets, how many places there are, and the shape of a row.
 _SHAPES = {
@@ -87,9 +89,6 @@ def _teams(random: Random, dtype: str, reduction: str, length: int, width: int) 
     return _scatter(random, dtype, reduction, "mixed", length, 1 if width > 99 else 5, (width,))
 
 
-_UNTILED = {"tiles_row_bytes": 0, "few_folded": 0, "table_cells": 0}
-
-
 @family("exact/unsorted/vectors", _FOLDS, [(8, 6, 16), (40, 3, 16)])
 @family("exact/unsorted/tile", _FOLDS, [(8, 40, 1)])
 @family("exact/unsorted/parts", _SOME_FOLDS, [(8, 254, 1), (8, 255, 1), (8, 140, 3), (8, 300, 3)])
@@ -103,7 +102,7 @@ _UNTILED = {"tiles_row_bytes": 0, "few_folded": 0, "table_cells": 0}
     least_piece_items=256,
 )
 @family("exact/sorted/vectors", _FOLDS, [(8, 9, 16)], **_UNTILED)
-@family("exact/sorted/long", _FOLDS, [(300, 1, 3)], **_UNTILED)
+@family("exact/sorted/long", _FOLDS, [(300, 1, 3)], **_UNTILED, narrow_longest_run=64)
 @family("exact/sorted/narrow", _SOME_FOLDS, [(8, 300, 1), (70, 5, 3)], **_UNTILED)
 @family("exact/sorted/carried", _SOME_FOLDS, [(8, 530, 1)], **_UNTILED, ranges_slots=0)
 def _read_again(
@@ -124,7 +123,8 @@ def _vector_segments(random: Random, dtype: str, reduction: str) -> HostCall:
     ("ordinary", "cancelling", "ties"),
     pieces_items=2**10,
     least_piece_items=2**8,
-    rows_longest_run=8,
+    narrow_longest_run=8,
+    **_UNTILED,
 )
 def _pieces(random: Random, dtype: str, reduction: str, path: str, kind: str) -> HostCall:
     if path == "run":

@@ -8,7 +8,7 @@ from gpuidx._backends.cuda.launches import numbering
 from gpuidx._backends.cuda.launches.long_folds import pieces_of, strips_of
 from gpuidx._backends.cuda.launches.maps import ScatterMap
 from gpuidx._backends.cuda.launches.numbering import Numbering
-from gpuidx._backends.cuda.launches.sizes import ceil_div, round_up
+from gpuidx._backends.cuda.launches.sizes import ceil_div, is_order_free, round_up
 from gpuidx._backends.cuda.launches.sort import Sorting, sort
 from gpuidx._backends.cuda.structs import (
     NO_INDICES,
@@ -99,9 +99,10 @@ def fold_rows(builder: Builder, job: ScatterMap) -> None:
     # A run may take as long as the rest of the call before it is worth a block to itself.
     affordable = words * job.word // tuning.rows_bytes_per_step
     longest_run = max(tuning.rows_longest_run, min(affordable, _MOST_ROWS_IN_A_RUN))
-    # Neighbouring threads read a wide row better than the lanes of a tree do.
-    is_narrow = row_words * job.word < tuning.narrow_row_bytes
-    longest_alone = tuning.rows_longest_alone if is_narrow else longest_run
+    longest_alone, fold = longest_run, job.writing.fold
+    # The lanes of a tree would read a wide row worse than neighbouring threads do.
+    if fold and is_order_free(fold) and row_words * job.word < tuning.narrow_row_bytes:
+        longest_alone, longest_run = tuning.rows_longest_alone, tuning.narrow_longest_run
     scatter = _sorted(builder, job, job.word, span, longest_run)
     unowned = Owners(divisor(1), 0, 0, 0, KeyMaker(0, NO_INDICES, nest([], 2)))
     shared_bytes = (span + longest_run) * _ROW_OFFSET_BYTES

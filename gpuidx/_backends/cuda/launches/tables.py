@@ -88,14 +88,18 @@ def table_of(builder: Builder, job: ScatterMap) -> WarpTable | None:
     table = WarpTable(name, word, cells, size, mark_size(fold))
     if cells <= tuning.table_cells and table.shared_bytes <= builder.hardware.shared_bytes:
         return table
-    bucket_cells = max(WARP, 1 << ceil_log2(ceil_div(cells, 1 << tuning.digit_bits)))
-    table = table._replace(cell_count=bucket_cells, is_bucket=True)
     # Every cell of every table is cleared and read, which only dense updates repay.
     is_dense = job.slot_count >= max(tuning.buckets_least_slots, tuning.buckets_mean_run * cells)
-    fits = (
-        bucket_cells <= tuning.bucket_cells and table.shared_bytes <= builder.hardware.shared_bytes
-    )
-    return table if is_dense and fits and job.has_dense_scalar_rows else None
+    if not (is_dense and job.has_dense_scalar_rows):
+        return None
+    # Half the buckets that a pass allows fill its writes better.
+    for bits in tuning.digit_bits - 1, tuning.digit_bits:
+        bucket_cells = max(WARP, 1 << ceil_log2(ceil_div(cells, 1 << bits)))
+        table = table._replace(cell_count=bucket_cells, is_bucket=True)
+        fits = table.shared_bytes <= builder.hardware.shared_bytes
+        if fits and bucket_cells <= tuning.bucket_cells:
+            return table
+    return None
 
 
 def fold_tables(builder: Builder, job: ScatterMap, table: WarpTable) -> None:

@@ -145,10 +145,11 @@ def lines_of(builder: Builder, job: ScatterMap, x: Operand | None) -> Lines | No
 
 
 def _in_parts(builder: Builder, job: ScatterMap, lines: Lines) -> Lines | None:
-    """Cut lines until they fit, or further where multiprocessors would be idle."""
+    """Cut lines until they fit, or further if lists are short and multiprocessors idle."""
     tuning, hardware = builder.tuning, builder.hardware
     idle = hardware.multiprocessors * lines.fewest_in_tile // lines.count
-    parts = max(1, min(idle, lines.length // tuning.tiles_least_part))
+    is_short = job.list_length <= tuning.tiles_short_list
+    parts = max(1, min(idle, lines.length // tuning.tiles_least_part)) if is_short else 1
     while lines.count * parts <= MOST_BLOCKS:
         cut = lines._replace(part_length=ceil_div(lines.length, parts))
         if _tile(job, cut, cut.fewest_in_tile).size <= hardware.shared_bytes:
