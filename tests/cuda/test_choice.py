@@ -19,9 +19,10 @@ from gpuidx.conformance._random import Random
 from tests.emulator import device as emulator
 from tests.helpers import FORCING, assert_matches_reference, assert_same_bits, kernels_run
 
-SORT = {"make_keys", "radix_count", "radix_scan", "radix_move", "radix_block"}
+SORT = {"make_keys", "radix_count", "radix_scan", "radix_move", "radix_block", "radix_ranges"}
 NARROW, ROWS = ["fold_narrow", "fold_long_runs"], ["fold_rows", "fold_long_runs"]
 TABLES = ["fold_tables", "merge_tables"]
+FEW, TILES = ["fold_rows"], ["scatter_tiles"]
 
 
 def add(geometry, in_place=True, dtype="float32", reduction="add"):
@@ -71,9 +72,9 @@ CHOICES = {
     "thin transpose": (transposed(15, 40), ["copy"]),
     "flat transpose": (transposed(40, 15), ["copy"]),
     "transpose": (transposed(16, 16), ["transpose"]),
-    "longest few": (add(rows((9, 8), (1024,))), ["scatter_few"]),
+    "longest few": (add(rows((9, 8), (1024,))), FEW),
     "shortest sort": (add(rows((9, 9), (1025,))), ROWS),
-    "longest few overwrite": (overwrite(rows((9, 8), (256,))), ["scatter_few"]),
+    "longest few overwrite": (overwrite(rows((9, 8), (256,))), FEW),
     "shortest scanned overwrite": (overwrite(rows((9, 8), (257,))), ["overwrite_last"]),
     "always scanned": (overwrite(rows((9, 8), (8192,))), ["overwrite_last"]),
     "too many to a place": (overwrite(rows((9, 8), (8193,))), TABLES),
@@ -92,42 +93,48 @@ CHOICES = {
     "widest staged row": (add(rows((9, 8), (1025,))), NARROW),
     "shortest staged runs": (add(tuples((10, 20, 3), (1401, 2))), NARROW),
     "runs too short to stage": (add(tuples((10, 20, 3), (1400, 2))), ROWS),
-    "most lists for few": (add(tuples((32, 3, 3), (32, 1024, 2), batch_dims=1)), ["scatter_few"]),
-    "too many lists": (add(tuples((33, 3, 3), (33, 1024, 2), batch_dims=1)), ["fold_narrow"]),
+    "many short lists": (add(tuples((33, 3, 3), (33, 1024, 2), batch_dims=1)), FEW),
     "narrow rows": (add(rows((9, 7), (50,))), ["scatter_tiles"]),
-    "wide rows": (add(rows((9, 8), (50,))), ["scatter_few"]),
+    "wide rows": (add(rows((9, 8), (50,))), FEW),
     "dense line": (add(rows((320,), (10,))), ["scatter_tiles"]),
-    "sparse line": (add(rows((321,), (10,))), ["scatter_few"]),
+    "sparse line": (add(rows((321,), (10,))), FEW),
     "sparse line, copied": (add(rows((321,), (10,)), in_place=False), ["scatter_tiles"]),
     "cropped lines": (add(elements((3, 9), (2, 9), axis=1), False), ["copy", "scatter_tiles"]),
     "longest list for one tile": (add(rows((50,), (4096,))), ["scatter_tiles"]),
     "longer list": (add(rows((50,), (4097,))), NARROW),
     "no run can be long": (add(tuples((9, 9), (2048, 2))), ["fold_narrow"]),
     "a run can be long": (add(tuples((9, 9), (2049, 2))), NARROW),
-    "exact, one lane": (exact(rows((9, 32), (256,))), ["sum_runs"]),
-    "exact, too long for one": (exact(rows((9, 32), (257,))), ["sum_runs", "fold_long_runs"]),
-    "exact, two lanes": (exact(rows((9, 16), (512,))), ["sum_runs"]),
-    "exact, too long for two": (exact(rows((9, 16), (513,))), ["sum_runs", "fold_long_runs"]),
-    "exact, as any integer add": (exact(rows((9, 8), (50,)), "int32"), ["scatter_few"]),
-    "longest line": (add(rows((112_000,), (4000,)), dtype="uint8"), ["scatter_tiles"]),
-    "too long a line": (add(rows((114_000,), (4000,)), dtype="uint8"), NARROW),
+    "exact, longest few": (exact(rows((9, 64), (1024,))), FEW),
+    "exact, shortest sort": (exact(rows((9, 64), (1025,))), ROWS),
+    "exact, a line": (exact(rows((50,), (4096,))), TILES),
+    "exact, a histogram": (exact(rows((50,), (4097,))), TABLES),
+    "exact, largest tables": (exact(rows((1709,), (4097,))), TABLES),
+    "exact, tables too large": (exact(rows((1710,), (4097,))), ROWS),
+    "exact, too few for buckets": (exact(rows((2048,), (32_768,))), ROWS),
+    "exact, buckets": (exact(rows((8200,), (32_800,))), TABLES),
+    "exact, too sparse for buckets": (exact(rows((8201,), (32_800,))), ROWS),
+    "exact, as any integer add": (exact(rows((9, 8), (50,)), "int32"), FEW),
 }
 COUNT, SCAN, MOVE = "radix_count", "radix_scan", "radix_move"
 ONE_PASS = ["make_keys", MOVE]
 SORTS = {
     "most keys for a block": (grouping(4096, 70_000), ["radix_block", "find_offsets"]),
     "too many for a block": (grouping(4097, 512), ONE_PASS),
-    "too many groups for a pass": (grouping(4097, 513), [*ONE_PASS, COUNT, MOVE, "find_offsets"]),
+    "too many groups for a pass": (grouping(4097, 513), ["radix_ranges"]),
+    "most for ranges": (grouping(32_768, 16_384), ["radix_ranges"]),
+    "too many keys for ranges": (grouping(32_769, 513), [*ONE_PASS, COUNT, MOVE, "find_offsets"]),
+    "too many ranges": (grouping(4097, 16_385), [*ONE_PASS, COUNT, MOVE, "find_offsets"]),
+    "one partition": (exact(rows((8200,), (32_800,))), [*ONE_PASS, *TABLES]),
     "most keys without a scan": (grouping(131_072, 9), ONE_PASS),
     "scanned": (grouping(131_073, 9), ["make_keys", SCAN, MOVE]),
     "batch bits": (
-        add(rows((3, 512, 9), (3, 1400), axis=1, batch_dims=1)),
+        add(rows((3, 512, 9), (3, 11_000), axis=1, batch_dims=1)),
         [*ONE_PASS, *ROWS],
     ),
 }
 # Thresholds that only a large call would cross, moved to where a small one does.
 MOVED = {
-    "few_always": ({"few_always": 40, "few_comparisons": 0}, lambda n: rows((9, 8), (n,)), 40),
+    "few_folded": ({"few_folded": 40}, lambda n: rows((9, 8), (n,)), 40),
     "tiles_many_lines": (
         {"tiles_many_lines": 5, "tiles_short_list": 0},
         lambda n: elements((n, 9), (n, 20), axis=1),
@@ -141,6 +148,7 @@ def test_choice(emulated, name):
     build, kernels = CHOICES[name]
     assert_matches_reference(Cuda(0), lambda: build(Random(name)))
     assert [kernel for kernel in kernels_run(emulated) if kernel not in SORT] == kernels
+    assert kernels is not FEW or emulated.counts.launches == 1
 
 
 @pytest.mark.parametrize("name", SORTS)
@@ -175,18 +183,35 @@ def test_both_sides_of_a_moved_threshold(name):
     for size in edge, edge + 1:
         with emulator() as gpu, tuning.override(**numbers):
             assert_matches_reference(Cuda(0), lambda n=size: add(geometry(n))(Random(name)))
-            chosen.append(kernels_run(gpu)[-1])
+            chosen.append(kernels_run(gpu))
     assert chosen[0] != chosen[1]
 
 
 @pytest.mark.parametrize(
-    ("shared_kib", "kernel"), [(64, "scatter_few"), (227, "scatter_tiles")], ids=["T4", "H100"]
+    ("shared_kib", "length", "kernel"),
+    [
+        (64, 45_000, "scatter_tiles"),
+        (64, 46_000, "fold_rows"),
+        (227, 178_000, "scatter_tiles"),
+        (227, 180_000, "fold_rows"),
+    ],
 )
-def test_a_line_goes_to_shared_memory_only_on_a_device_that_has_enough(shared_kib, kernel):
-    with emulator(shared_bytes=shared_kib * 1024) as gpu:
-        build = add(rows((20_000,), (1000,)))
+def test_a_line_goes_to_shared_memory_only_if_four_parts_hold_it(shared_kib, length, kernel):
+    with emulator(shared_bytes=shared_kib * 1024, multiprocessors=1) as gpu:
+        build = add(rows((length,), (1000,)), in_place=False)
         assert_matches_reference(Cuda(0), lambda: build(Random("line")))
-        assert kernels_run(gpu) == [kernel]
+        assert kernels_run(gpu)[-1] == kernel
+
+
+@pytest.mark.parametrize("shared_kib", [64, 99], ids=["T4", "L4"])
+@pytest.mark.parametrize(
+    "geometry", [rows((1000,), (40_000,)), rows((2000, 4), (16_000,)), rows((70_000,), (280_000,))]
+)
+def test_exact_sums_fit_a_device_with_less_shared_memory(shared_kib, geometry):
+    made = exact(geometry)(Random("small"))
+    wanted = made.without(["out"]).run(gpuidx)
+    with emulator(shared_bytes=shared_kib * 1024):
+        assert_same_bits(Cuda(0).perform(made.without(["out"])), wanted)
 
 
 @pytest.mark.parametrize(
@@ -205,8 +230,9 @@ def test_offsets_are_wide_once_an_operand_reaches_the_limit(emulated, limit, off
 
 
 FORCED = [
-    ("few", "scatter_few", rows((9, 3), (60,))),
+    ("few", "fold_rows", rows((9, 3), (60,))),
     ("tiles", "scatter_tiles", rows((9, 16), (60,))),
+    ("parts", "scatter_tiles", elements((9, 3), (60, 3))),
     ("sorted", "fold_rows", rows((9, 3), (60,))),
     ("last_or_narrow", "fold_narrow", rows((9, 3), (60,))),
     ("passes", "radix_move", rows((2, 9, 3), (2, 60), axis=1, batch_dims=1)),

@@ -92,7 +92,9 @@ def test_the_hard_sums_defeat_a_sum_in_doubles(dtype, kind):
     kind=st.sampled_from(KINDS),
     half_length=st.integers(4, 40),
     count=st.integers(1, 9),
-    forcing=st.sampled_from(["default", "few", "parts", "tables", "buckets", "long_runs", "pieces"]),
+    forcing=st.sampled_from(
+        ["default", "few", "parts", "tables", "buckets", "long_runs", "pieces"]
+    ),
     path=st.sampled_from(list(CPU_PATHS)),
     data=st.data(),
 )

@@ -172,7 +172,9 @@ def _buckets(random: Random, dtype: str, reduction: str, places: int) -> HostCal
 def _lines_in_parts(random: Random, axis: int, copies: bool, places: int) -> HostCall:
     """They are cut only to fit, and the longest would need too many parts."""
     shapes = [shape[:: 1 if axis else -1] for shape in ((3, places), (3, 2000))]
-    base = builders.scattering(random, elements(shapes[0], shapes[1], axis=axis), "float32", "add", "drop")
+    base = builders.scattering(
+        random, elements(shapes[0], shapes[1], axis=axis), "float32", "add", "drop"
+    )
     return builders.with_options(base if copies else builders.in_place(base), exact=True)
 
 

@@ -129,7 +129,9 @@ def fold_short_lists(builder: Builder, job: ScatterMap) -> None:
     keys = SortedKeys(0, True, job.slot_count, numbers.count)
     scatter = _scatter(job, numbers, job.word, keys, 0, span)
     keys_at, positions_at = span * _ROW_OFFSET_BYTES, span * (_ROW_OFFSET_BYTES + _KEY_BYTES)
-    owners = Owners(divisor(owner_count), length > 1, keys_at, positions_at, _sorting(numbers).maker)
+    owners = Owners(
+        divisor(owner_count), length > 1, keys_at, positions_at, _sorting(numbers).maker
+    )
     shared_bytes = positions_at + span * _POSITION_BYTES
     _fold_rows(builder, job, scatter, strip_words, tuning.rows_longest_alone, owners, shared_bytes)
 
