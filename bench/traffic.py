@@ -95,12 +95,19 @@ def _long_lines(put: Put, count: int, exact: bool) -> Trial:
 
 
 def _in_place(
-    put: Put, shape: tuple[int, ...], indices: Array, reduction: Any = "add", dtype: str = "float32"
+    put: Put,
+    shape: tuple[int, ...],
+    indices: Array,
+    reduction: Any = "add",
+    dtype: str = "float32",
+    exact: bool = True,
 ) -> Trial:
     x, updates = (put(np.ones(each, dtype)) for each in (shape, (len(indices), *shape[1:])))
     where, reached = put(indices), len(np.unique(indices)) * x.nbytes // len(x)
     return Trial(
-        lambda: gpuidx.scatter(x, where, updates, reduction=reduction, mode="drop", out=x),
+        lambda: gpuidx.scatter(
+            x, where, updates, reduction=reduction, exact=exact, mode="drop", out=x
+        ),
         (2 if reduction else 1) * reached + indices.nbytes + updates.nbytes,
         len(indices),
         in_place=True,
@@ -185,6 +192,9 @@ WORKLOADS: dict[str, Callable[[Put], Trial]] = {
     ),
     "flat add, 2**20 evenly into 256": lambda p: _in_place(p, (256,), np.arange(2**20) % 256),
     "row add, 3 floats in runs of 400": lambda p: _in_place(p, (1000, 3), _indices(1000, 400_000)),
+    "row add, 3 floats in runs of 400, in order": lambda p: _in_place(
+        p, (1000, 3), _indices(1000, 400_000), exact=False
+    ),
     "row add, 4,096 rows of 1 KB": lambda p: _in_place(p, (50_000, 256), _indices(50_000, 4096)),
     "mask, 2**20 set to a scalar": lambda p: _scalar(p, np.zeros(2**22, bool), 2**20, None),
     "overwrite, 8,192 rows of 2 KB": lambda p: _prefill(p, 8192),

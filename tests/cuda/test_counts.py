@@ -43,7 +43,9 @@ LIMITS = {
     "integer add, half of 2**20 on one key": (5, 16, 3),
     "flat max, half of 2**20 on one key": (5, 16, 3),
     "flat add, 2**20 evenly into 256": (2, 8, 1.25),
-    "row add, 3 floats in runs of 400": (8, 32, 3.5),
+    "row add, 3 floats in runs of 400, in order": (8, 32, 3.5),
+    # One more launch folds pieces of a hot key, which a chain cannot use.
+    "row add, 3 floats in runs of 400": (9, 32, 3.5),
     "row add, 4,096 rows of 1 KB": (3, 32, 1.25),
     "mask, 2**20 set to a scalar": (1, 0, 1.25),
     "overwrite, 8,192 rows of 2 KB": (1, 0, 1.25),
@@ -66,6 +68,7 @@ LONGEST_THREAD = {
     "scatter_elements add, lines of 32,000": 7138 // 4,
     "scatter_elements add, lines of 32,000, in order": 7138 // 4,
     "row add, 3 floats in runs of 400": 2563 // 4,
+    "row add, 3 floats in runs of 400, in order": 2563 // 4,
 }
 BUSIEST_SHARE = {
     "row add, 1,024 rows of 1 KB": 0.03,
@@ -149,7 +152,7 @@ def test_an_add_of_1024_rows_is_one_launch_with_blocks_for_most_of_the_gpu(emula
     x, updates = (np.zeros((n, width), np.float32) for n in (10_000, 1024))
     made = call("scatter", x, np.zeros(1024, int), updates, reduction="add", mode="pad", out=x)
     (launch,) = launches_of(made, 0)
-    assert launch.bind((0,) * 99)[0] > emulated.multiprocessors // 2
+    assert launch.blocks > emulated.multiprocessors // 2
 
 
 @pytest.mark.parametrize("places", [10, 1000, 5000])

@@ -213,10 +213,6 @@ def _scatter(builder: Builder, job: ScatterMap, x: Operand | None) -> None:
     # Under a mask a line has one place, which is far too little for a tile.
     may_tile = job.row_bytes < tuning.tiles_row_bytes and job.reader.reading != checks.MASK
     lines = tiles.lines_of(builder, job, x) if may_tile else None
-    if lines and not (
-        lines.count >= tuning.tiles_many_lines or job.list_length <= tuning.tiles_short_list
-    ):
-        lines = None
     if lines and lines.x:
         tiles.scatter_tiles(builder, job, lines)
         return

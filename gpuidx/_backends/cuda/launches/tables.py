@@ -164,7 +164,7 @@ def _parted(
     )
     keys, values = sort_in_passes(builder, sorting)
     low_keys = Operand(keys, (count,), (LOW_KEY_BYTES,), LOW_KEY_BYTES, "u", 0, False)
-    reader = checks.indices_of(low_keys, (1 << 8 * LOW_KEY_BYTES,), False, DROP).stepping(1)
+    reader = checks.indices_of(low_keys, (), (1 << 8 * LOW_KEY_BYTES,), False, DROP).stepping(1)
     items = Numbering([Axis(count, (0, LOW_KEY_BYTES, table.word))], reader, numbers.places)
     piece_items = max(builder.tuning.least_piece_items, count // (2 * builder.enough_blocks))
     buckets = Buckets(starts, bucket_count, count, cell_shift, divisor(piece_items))

@@ -117,7 +117,7 @@ class Lines(NamedTuple):
 
 
 def lines_of(builder: Builder, job: ScatterMap, x: Operand | None) -> Lines | None:
-    """Give None for a scatter that the kernel cannot run."""
+    """Give None for a scatter that the kernel cannot run, or would leave to a few blocks."""
     indexing, out, fold = job.indexing, job.out, job.writing.fold
     word = fold.part_size if fold else math.gcd(job.widest_word, out.item_size, _WIDEST_STAGED)
     if len(indexing.indexed) != 1 or len(job.listed) > 1 or job.widest_word < word:
@@ -147,8 +147,10 @@ def lines_of(builder: Builder, job: ScatterMap, x: Operand | None) -> Lines | No
 def _in_parts(builder: Builder, job: ScatterMap, lines: Lines) -> Lines | None:
     """Cut lines until they fit, or further if lists are short and multiprocessors idle."""
     tuning, hardware = builder.tuning, builder.hardware
-    idle = hardware.multiprocessors * lines.fewest_in_tile // lines.count
     is_short = job.list_length <= tuning.tiles_short_list
+    if not is_short and lines.count < tuning.tiles_many_lines:
+        return None
+    idle = hardware.multiprocessors * lines.fewest_in_tile // lines.count
     parts = max(1, min(idle, lines.length // tuning.tiles_least_part)) if is_short else 1
     while lines.count * parts <= MOST_BLOCKS:
         cut = lines._replace(part_length=ceil_div(lines.length, parts))
