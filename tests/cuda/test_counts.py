@@ -36,7 +36,7 @@ LIMITS = {
     "row add, 16k x 64 into 2k": (3, 32, 1.25),
     "row add, one hot row": (3, 32, 1.25),
     "flat add, 1M into 100k": (5, 16, 3),
-    "flat add, half of 2**20 on one key": (5, 16, 3),
+    "flat add, half of 2**20 on one key": (5, 16, 3.25),
     "weighted histogram, 2**20 into 1,000": (2, 8, 1.5),
     "count, 2**20 into 10": (2, 8, 1.25),
     "flat max, 2**20 into 1,000": (2, 8, None),

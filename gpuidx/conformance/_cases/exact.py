@@ -104,7 +104,14 @@ def _teams(random: Random, dtype: str, reduction: str, length: int, width: int) 
 @family("exact/sorted/vectors", _FOLDS, [(8, 9, 16)], **_UNTILED)
 @family("exact/sorted/long", _FOLDS, [(300, 1, 3)], **_UNTILED, narrow_longest_run=64)
 @family("exact/sorted/narrow", _SOME_FOLDS, [(8, 300, 1), (70, 5, 3)], **_UNTILED)
-@family("exact/sorted/carried", _SOME_FOLDS, [(8, 530, 1)], **_UNTILED, ranges_slots=0)
+@family(
+    "exact/sorted/carried",
+    _SOME_FOLDS,
+    [(8, 530, 1)],
+    **_UNTILED,
+    ranges_slots=0,
+    block_sort_keys=0,
+)
 def _read_again(
     random: Random, dtype: str, reduction: str, length: int, places: int, width: int
 ) -> HostCall:

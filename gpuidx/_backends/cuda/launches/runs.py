@@ -117,7 +117,9 @@ def fold_short_lists(builder: Builder, job: ScatterMap) -> None:
     span = min(lists * length, job.slot_count)
     # Every block of a span reads all its indices, so their count does not grow with the list.
     wanted = builder.hardware.multiprocessors * tuning.few_percent_of_device // 100
-    spreading = min(ceil_div(wanted, ceil_div(job.slot_count, span)), span * row_words // WARP)
+    spreading = min(
+        ceil_div(wanted, ceil_div(job.slot_count, span)), span // tuning.least_span * row_words
+    )
     needed = min(row_words * job.word // tuning.few_bytes_per_index, span * row_words // THREADS)
     blocks = max(1, spreading, needed)
     # Narrow strips share a hot row among the blocks.
