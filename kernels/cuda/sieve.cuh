@@ -19,9 +19,10 @@ DEVICE u32 givers_of(u32 named) {
   return givers;
 }
 
-template <class Format, class Items>
-DEVICE void sift(Tally<DigitSum>& total, const DigitTerms<Format, Items>& digits, Range range,
-                 u32 step) {
+// Adds up the digit that is asked for, and as many after it as there are further totals.
+template <class Format, class Items, int Count>
+DEVICE void sift(Tally<DigitSum> (&totals)[Count], const DigitTerms<Format, Items>& digits,
+                 Range range, u32 step) {
 #pragma unroll 1
   for (u64 first = range.begin; first < range.end; first += step) {
     u32 lanes[kSieveLoads];
@@ -31,10 +32,14 @@ DEVICE void sift(Tally<DigitSum>& total, const DigitTerms<Format, Items>& digits
     for (int i = 0; i < kSieveLoads; ++i) {
       if (!__any_sync(kAllLanes, lanes[i] < kWarpSize)) continue;
       const u32 givers = givers_of(lanes[i]), peers = shuffle(givers, lanes[i]);
-      const DigitTotal sum =
-          fold_peers<DigitSum>(digits.digit_of(terms[i]), lanes[i] < kWarpSize ? peers : 0);
-      const DigitTotal given = shuffle(sum, __ffs(givers) - 1);
-      if (givers) total.add(given, 0);
+#pragma unroll
+      for (u32 d = 0; d < Count; ++d) {
+        const DigitTerms<Format, Items> digit = {digits.terms, digits.position + d};
+        const DigitTotal sum =
+            fold_peers<DigitSum>(digit.digit_of(terms[i]), lanes[i] < kWarpSize ? peers : 0);
+        const DigitTotal given = shuffle(sum, __ffs(givers) - 1);
+        if (givers) totals[d].add(given, 0);
+      }
     }
   }
 }
@@ -44,15 +49,29 @@ struct WarpSieve {
   DEVICE bool any(bool own) const { return __any_sync(kAllLanes, own); }
   template <class Digits>
   DEVICE void fold(Tally<DigitSum>& total, const Digits& digits, Range range) const {
-    sift(total, digits, range, kSieveStep);
+    Tally<DigitSum> totals[1];
+    sift(totals, digits, range, kSieveStep);
+    total = totals[0];
   }
 };
 
-// All the warps have the same cells, and share the updates.
+// All the warps have the same cells, and share the updates. Those may be very many, so each pass
+// takes the next digit too.
 struct BlockSieve : WholeBlock {
+  mutable Tally<DigitSum> ahead = {};
+  mutable u32 ahead_position = ~0u;
+
   template <class Digits>
   DEVICE void fold(Tally<DigitSum>& total, const Digits& digits, Range range) const {
-    sift(total, digits, {range.begin + warp_id() * kSieveStep, range.end}, kWarps * kSieveStep);
+    if (digits.position == ahead_position) {
+      total = ahead;
+    } else {
+      Tally<DigitSum> totals[2];
+      sift(totals, digits, {range.begin + warp_id() * kSieveStep, range.end}, kWarps * kSieveStep);
+      total = totals[0];
+      ahead = totals[1];
+      ahead_position = digits.position + 1;
+    }
     total_columns(total, strips);
   }
 };

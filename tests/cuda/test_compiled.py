@@ -249,6 +249,7 @@ FAMILIES = (
     "index_dtype/segment_reduce",
     "spread/overwrite",
     "spread/sort/group/513",
+    "spread/sort/ranges/513",
     "widen/layout/",
 )
 

@@ -38,7 +38,7 @@ def test_a_hot_key_is_a_tree_even_when_it_is_read_again(emulated):
     gpuidx.scatter(x, *operands, **ADD, out=x)
     counts = emulated.counts
     assert 2**19 // 256 < counts.longest_thread <= 16_384
-    assert (counts.launches, counts.syncs) == (9, 0)
+    assert (counts.launches, counts.syncs) == (5, 0)
     assert counts.bytes_allocated <= 32 * len(indices)
     assert_same_bits(emulated.get(x), gpuidx.scatter(zeros, indices, updates, **ADD))
 
