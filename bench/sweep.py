@@ -19,23 +19,23 @@ _NEVER = 2**40
 TURNS_OFF: dict[str, dict[str, int]] = {
     "gather_unaligned": {"unaligned_row_bytes": _NEVER},
     "transpose": {"transpose_extent": _NEVER},
-    "scatter_few": {"few_always": 0, "few_longest": 0},
     "scatter_tiles": {"tiles_row_bytes": 0},
     "overwrite_last": {"last_comparisons": 0},
-    "fold_tables": {"table_cells": 0},
+    "fold_tables": {"table_cells": 0, "bucket_cells": 0},
     "fold_narrow": {"narrow_row_bytes": 0},
     "radix_block": {"block_sort_keys": 0},
+    "radix_ranges": {"ranges_slots": 0},
 }
 
 # The kernels are built for no more. The first is a limit of the arithmetic, and is never raised.
 _MOST = {
     "narrow_offset_limit": 0,
-    "few_longest": 1024,
+    "few_folded": 1024,
     "narrow_span": 2048,
     "digit_bits": 9,
     "block_sort_keys": 4096,
     "rows_span": 1024,
-    "sums_span": 2048,
+    "ranges_slots": 2**15,
 }
 
 

@@ -103,7 +103,7 @@ def test_a_wrong_or_varying_contender_is_reported():
 def test_the_hosts_cost(capsys):
     host.main(calls=2)
     printed = capsys.readouterr().out
-    assert "| row add, sorted | 7 |" in printed
+    assert "| row add, sorted | 4 |" in printed
     assert "| A new count, µs | Ratio |" in printed
 
 

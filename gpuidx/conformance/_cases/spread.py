@@ -20,7 +20,7 @@ def _scatter(random: Random, geometry: builders.Geometry, dtype: str, reduction:
     return builders.with_options(base, include_self=random.choice((True, False)))
 
 
-@family("spread/sorted", _ORDER_FREE, (1, 3, 8), [1030])
+@family("spread/sorted", _ORDER_FREE, (1, 3, 8), [1030], narrow_longest_run=256)
 @family("spread/sorted", [(dtype, "overwrite") for dtype in WORDS], (1, 3), [8193], last_mean_run=0)
 def _too_many_places_for_tables(
     random: Random, dtype: str, reduction: str, width: int, count: int
