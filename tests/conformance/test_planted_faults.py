@@ -54,8 +54,8 @@ CPU_FAULTS = {
 }
 
 CUDA_FAULTS = {
-    "first duplicate wins": ("Fold::kOverwrites ? last_match : first_match", "first_match"),
-    "reversed fold": ("chain.append(words[i]);", "chain.append(words[count - 1 - i]);"),
+    "first duplicate wins": ("runs.bounds[i + 1] - 1", "runs.bounds[i]"),
+    "reversed fold": ("rows[first + i * step]", "rows[begin + end - 1 - first - i * step]"),
     "flushed subnormals": ("u32 sum;\n", "u32 sum; if (!(b & 0x7f800000)) b = 0;\n"),
     "32-bit index": ("index = values[i] +", "index = i32(values[i]) +"),
     "missed bounds check": ("index >= component.size", "index > component.size"),
@@ -82,9 +82,10 @@ def test_a_fault_in_the_compiled_loops_alone(capsys):
 
 
 @pytest.mark.parametrize("fault", CASES)
-def test_a_fault_in_the_kernels(emulated, fault):
+def test_a_fault_in_the_kernels(emulated, fault, capsys):
     words = "dtype/gather/float32" if fault == "dropped tail" else CASES[fault]
     with wrapped(sources, "source_of", lambda f, file: f(file).replace(*CUDA_FAULTS[fault])):
         assert status_of("cuda:0", words) == 1
+    assert "CalledProcessError" not in capsys.readouterr().out, "the fault must compile"
     # The second device loads its own kernels, from the true sources.
     assert status_of("cuda:1", words) == 0
