@@ -81,7 +81,8 @@ def test_the_back_end_is_exact_unless_a_switch_says_otherwise():
 @pytest.mark.parametrize("device", PLACES)
 def test_a_plain_compile_follows_the_switch_with_one_graph_for_each_state(device):
     # In whatever order atomics add the ones, each is lost.
-    x, zeros, ones = (each.to(device) for each in (torch.tensor([2.0**24]), ZEROS, torch.ones(4)))
+    operands = torch.full([2], 2.0**24), ZEROS, torch.ones(4)
+    x, zeros, ones = (each.to(device) for each in operands)
     plain = torch.compile(lambda: x.index_add(0, zeros, ones)[0] - 2**24)
     assert plain() == 0
     for turn in range(3):
