@@ -262,12 +262,18 @@ def _is_narrow(tuning: Tuning, job: ScatterMap) -> bool:
 
 
 def _indices(
-    builder: Builder, layout: Layout, sizes: Shape, tupled: bool, mode: ParsedMode, inline: bool
+    builder: Builder,
+    layout: Layout,
+    sizes: Shape,
+    tupled: bool,
+    mode: ParsedMode,
+    inline: bool,
+    address: Slot = INDICES,
 ) -> tuple[Operand, Indices]:
     """Make indices readable. Under "raise" the work itself checks them `inline`, where it reads
     them all and nobody will see its result; or else a kernel checks them before it starts.
     """
-    index = operand(INDICES, layout)
+    index = operand(address, layout)
     index = _aligned(builder, index, index.item_size)
     reader = checks.indices_of(index, layout.bit_fields, sizes, tupled, mode)
     if not mode.raises or not index.size:
@@ -285,11 +291,7 @@ def _lookup(
     """Make a list of entries of an axis readable. Under "raise", a kernel first checks it."""
     if not listed:
         return segments.Lookup()
-    index = _aligned(builder, operand(address, listed), listed.dtype.itemsize)
-    reader = checks.indices_of(index, (), (size,), False, mode)
-    if mode.raises and index.size:
-        checks.check_indices(builder, index, reader, False)
-        builder.wait_for_flag()
+    index, reader = _indices(builder, listed, (size,), False, mode, inline=False, address=address)
     return segments.Lookup.of(index, reader)
 
 

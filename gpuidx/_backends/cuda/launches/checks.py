@@ -47,7 +47,7 @@ def indices_of(
 ) -> Indices:
     arrays = tuple(
         IndexArray(
-            Integers(address, 0, dtype.itemsize, _sign_bit(dtype.kind, dtype.itemsize)), *rest
+            Integers(address, 0, dtype.itemsize, sign_bit_of(dtype.kind, dtype.itemsize)), *rest
         )
         for address, (dtype, *rest) in zip(PACKED, fields, strict=False)
     ) or (IndexArray(_integers(index)),)
@@ -89,12 +89,12 @@ def check_offsets(builder: Builder, offsets: Offsets, must_cover: bool) -> None:
     builder.launch("check_offsets", (), blocks, args)
 
 
-def _sign_bit(kind: str, item_size: int) -> int:
+def sign_bit_of(kind: str, item_size: int) -> int:
     return 1 << (8 * item_size - 1) if kind == "i" else 0
 
 
 def _integers(array: Operand) -> Integers:
-    sign_bit = _sign_bit(array.kind, array.item_size)
+    sign_bit = sign_bit_of(array.kind, array.item_size)
     if array.is_immediate:
         return Integers(0, INDEX, array.item_size, sign_bit)
     return Integers(array.address, 0, array.item_size, sign_bit)

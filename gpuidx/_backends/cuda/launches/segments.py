@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpuidx._backends import index_maps
 from gpuidx._backends.cuda.arrays import WIDEST_WORD
 from gpuidx._backends.cuda.launch_plan import Builder, Operand
+from gpuidx._backends.cuda.launches.checks import sign_bit_of
 from gpuidx._backends.cuda.launches.long_folds import NO_PIECES, pieces_of, strips_of
 from gpuidx._backends.cuda.launches.moves import FILL
 from gpuidx._backends.cuda.launches.sizes import ceil_div, fold_word, state_size
@@ -156,7 +157,7 @@ def segment_reduce(
 
 
 def _narrow_items(x: Operand, dtype: str) -> NarrowItems:
-    sign_bit = 1 << (8 * x.item_size - 1) if x.kind == "i" else 0
+    sign_bit = sign_bit_of(x.kind, x.item_size)
     return NarrowItems(x.item_size, sign_bit, int(dtype == "bool"), int(dtype == "bfloat16"))
 
 
