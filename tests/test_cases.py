@@ -68,6 +68,6 @@ def test_a_rehearsal_lists_the_kernels_that_the_call_launches(emulated, name):
         rehearsed = [launch.kernel.name for launch in launches_of(case.build(), 0)]
         assert emulated.kernels == []
         outcome = observe(case.build(), Cuda(0).perform)
-    # A rehearsal has no values, so it cannot know what follows the count of a mask.
-    known = rehearsed.index("count_true") + 1 if "count_true" in rehearsed else None
-    assert outcome.error or rehearsed[:known] == emulated.kernels[:known]
+    # A rehearsal miscounts a mask, and stops there if the updates then do not fit.
+    known = len(rehearsed) if rehearsed[-1:] == ["list_true"] else None
+    assert outcome.error or rehearsed == emulated.kernels[:known]
